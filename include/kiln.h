@@ -1,0 +1,292 @@
+/* TensorKiln: build an engine from an ONNX model, and run it on an NVIDIA GPU or a CPU.
+ *
+ * Errors     A function that can fail returns a kiln_status. The library never prints, exits or aborts on bad input,
+ *            and a failed call leaves its handles usable.
+ * Ownership  Arguments are borrowed for the call unless a comment says otherwise. Every _destroy accepts NULL.
+ * Threads    An engine may be shared by any number of threads. A context or an options object serves one thread at a
+ *            time; give each thread its own context. */
+#ifndef KILN_H
+#define KILN_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define KILN_API __attribute__((visibility("default")))
+
+#define KILN_VERSION "0.1.0"
+
+/* The version of the library that is loaded, which may be newer than KILN_VERSION. */
+KILN_API const char *kiln_version(void);
+
+/* Releases memory that a function of this header handed to the caller. */
+KILN_API void kiln_free(void *memory);
+
+/* ---- Errors */
+
+/* NULL is success. The caller owns a failure and ends it with kiln_status_destroy. */
+typedef struct kiln_error *kiln_status;
+#define KILN_OK ((kiln_status)0)
+
+typedef enum {
+  KILN_INVALID_ARGUMENT = 1, /* a wrong option, name, shape, type or buffer */
+  KILN_INVALID_MODEL = 2,    /* a damaged or inconsistent model or engine file */
+  KILN_UNSUPPORTED = 3,      /* valid, but beyond this release or its limits */
+  KILN_FILE_ERROR = 4,
+  KILN_OUT_OF_MEMORY = 5,
+  KILN_DEVICE_ERROR = 6, /* no GPU, no driver, no NVRTC, or a failure in one of them */
+  KILN_CANCELLED = 7,
+  KILN_INTERNAL_ERROR = 8 /* a fault in TensorKiln */
+} kiln_code;
+
+/* 0 for KILN_OK. */
+KILN_API kiln_code kiln_status_code(kiln_status status);
+/* What went wrong, where, and what to do about it. Valid until the status is destroyed. */
+KILN_API const char *kiln_status_message(kiln_status status);
+KILN_API void kiln_status_destroy(kiln_status status);
+
+/* ---- Tensors */
+
+/* The numbers are ONNX's. Types narrower than a byte take one byte for each element, in its low bits. */
+typedef enum {
+  KILN_FLOAT32 = 1,
+  KILN_UINT8 = 2,
+  KILN_INT8 = 3,
+  KILN_UINT16 = 4,
+  KILN_INT16 = 5,
+  KILN_INT32 = 6,
+  KILN_INT64 = 7,
+  KILN_BOOL = 9,
+  KILN_FLOAT16 = 10,
+  KILN_FLOAT64 = 11,
+  KILN_UINT32 = 12,
+  KILN_UINT64 = 13,
+  KILN_BFLOAT16 = 16,
+  KILN_FLOAT8_E4M3FN = 17,
+  KILN_FLOAT8_E4M3FNUZ = 18,
+  KILN_FLOAT8_E5M2 = 19,
+  KILN_FLOAT8_E5M2FNUZ = 20,
+  KILN_UINT4 = 21,
+  KILN_INT4 = 22,
+  KILN_FLOAT4_E2M1 = 23,
+  KILN_FLOAT8_E8M0 = 24,
+  KILN_UINT2 = 25,
+  KILN_INT2 = 26
+} kiln_dtype;
+
+/* As NumPy and ml_dtypes spell it, such as "float32"; NULL for a number that is no kiln_dtype. */
+KILN_API const char *kiln_dtype_name(kiln_dtype dtype);
+/* Bytes for each element; 0 for a number that is no kiln_dtype. */
+KILN_API size_t kiln_dtype_bytes(kiln_dtype dtype);
+
+/* Converts `count` elements in host memory, rounding to nearest even. The ranges must not overlap. */
+KILN_API kiln_status kiln_convert(void *to, kiln_dtype to_dtype, const void *from, kiln_dtype from_dtype, size_t count);
+
+/* On the CPU target the two mean the same. */
+typedef enum { KILN_MEMORY_HOST = 0, KILN_MEMORY_DEVICE = 1 } kiln_memory;
+
+/* A dense row-major array. It owns nothing. */
+typedef struct {
+  kiln_dtype dtype;
+  kiln_memory memory;
+  int rank;
+  const int64_t *shape;
+  void *data;
+} kiln_tensor;
+
+/* Reads a file that holds one ONNX TensorProto, as in ONNX's test data. One kiln_free releases the result. */
+KILN_API kiln_status kiln_tensor_read_onnx(const char *path, kiln_tensor **out_tensor);
+
+/* ---- Options, for building and for loading. NULL stands for the defaults wherever options are taken. */
+
+typedef struct kiln_options kiln_options;
+
+KILN_API kiln_status kiln_options_create(kiln_options **out_options);
+KILN_API void kiln_options_destroy(kiln_options *options);
+
+/* AUTO builds for CUDA where a GPU answers. It loads an engine for the target that it was built for, or for the CPU
+ * if that was CUDA and no GPU answers. */
+typedef enum { KILN_TARGET_AUTO = 0, KILN_TARGET_CPU = 1, KILN_TARGET_CUDA = 2 } kiln_target;
+
+/* FP16 and BF16 store weights and the activations around matrix work in 16 bits, and still accumulate in fp32. Inputs
+ * and outputs keep the model's types. */
+typedef enum { KILN_PRECISION_FP32 = 0, KILN_PRECISION_FP16 = 1, KILN_PRECISION_BF16 = 2 } kiln_precision;
+
+/* An engine file keeps the settings marked "built in"; loading ignores them. */
+typedef enum {
+  KILN_OPTION_TARGET = 1,            /* a kiln_target */
+  KILN_OPTION_DEVICE = 2,            /* the GPU's ordinal; default 0 */
+  KILN_OPTION_THREADS = 3,           /* CPU threads; default 0, which is all that the process may use */
+  KILN_OPTION_PRECISION = 4,         /* built in: a kiln_precision */
+  KILN_OPTION_TF32 = 5,              /* built in: 1 lets fp32 matrix work use TF32 tensor cores; default 0 */
+  KILN_OPTION_WORKSPACE_BYTES = 6,   /* built in: most temporary memory for any one kernel; default -1, no limit */
+  KILN_OPTION_REFERENCE = 7,         /* built in: 1 rewrites and fuses nothing, on the CPU's plain kernels; default 0 */
+  KILN_OPTION_GPU_ARCH = 8,          /* such as 90: compile for it with no GPU. The engine can be saved but not run */
+  KILN_OPTION_IGNORE_ENGINE_CODE = 9 /* 1 loads an engine file without trusting the compiled code in it */
+} kiln_option;
+
+KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);
+
+typedef enum { KILN_BOUND_MIN = 0, KILN_BOUND_OPT = 1, KILN_BOUND_MAX = 2 } kiln_bound;
+
+/* Sets one corner of an input's range in optimization profile number `profile`, counted from 0. `input` may hold one
+ * '*'. For an input whose values decide shapes, `shape` holds those values. A corner that is not given follows from
+ * the others. Without any profile, an engine accepts every valid shape. */
+KILN_API kiln_status kiln_options_set_shape(kiln_options *options, int profile, const char *input, kiln_bound bound,
+                                            int rank, const int64_t *shape);
+
+/* Sets the range of every input axis that the model names `axis`, such as "batch". */
+KILN_API kiln_status kiln_options_set_axis(kiln_options *options, int profile, const char *axis, int64_t min,
+                                           int64_t opt, int64_t max);
+
+/* Adds an input's shape to example number `example`, counted from 0. Examples become profiles by the strategy. */
+KILN_API kiln_status kiln_options_set_example(kiln_options *options, int example, const char *input, int rank,
+                                              const int64_t *shape);
+
+typedef enum {
+  KILN_STRATEGY_RANGE = 0,         /* one profile that spans the examples; the default */
+  KILN_STRATEGY_OPTIMAL = 1,       /* one exact profile for each example */
+  KILN_STRATEGY_RANGE_OPTIMAL = 2, /* both */
+  KILN_STRATEGY_IMPLICIT_BATCH = 3 /* one profile for each example, whose batch may go down to 1 */
+} kiln_strategy;
+
+KILN_API kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strategy);
+
+typedef enum { KILN_LOG_WARNING = 1, KILN_LOG_INFO = 2, KILN_LOG_VERBOSE = 3 } kiln_log_level;
+typedef void (*kiln_log_callback)(void *user, kiln_log_level level, const char *message);
+
+/* The engine keeps the callback, and may call it from any thread that uses the engine until it is destroyed. */
+KILN_API void kiln_options_set_log(kiln_options *options, kiln_log_callback callback, void *user);
+
+/* Called on the building or loading thread. Return nonzero to cancel. */
+typedef int (*kiln_progress_callback)(void *user, const char *phase, int64_t done, int64_t total);
+
+KILN_API void kiln_options_set_progress(kiln_options *options, kiln_progress_callback callback, void *user);
+
+/* ---- Engines */
+
+typedef struct kiln_engine kiln_engine;
+
+/* Builds from an ONNX file. Its weights are mapped, so leave the files unchanged while the engine lives. */
+KILN_API kiln_status kiln_engine_build(const char *path, const kiln_options *options, kiln_engine **out_engine);
+
+/* Builds from a copy of a serialized ONNX model. External data is looked for in `folder`, which may be NULL. */
+KILN_API kiln_status kiln_engine_build_from_memory(const void *model, size_t bytes, const char *folder,
+                                                   const kiln_options *options, kiln_engine **out_engine);
+
+/* Writes the file whole or not at all; a file already at `path` survives a failure. */
+KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path);
+
+/* Loads an engine file, or builds the ONNX model that `path` turns out to hold. Compiled code in an engine file is as
+ * trusted as a shared library: see KILN_OPTION_IGNORE_ENGINE_CODE. */
+KILN_API kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine);
+
+/* Destroy the engine's contexts and buffers first. */
+KILN_API void kiln_engine_destroy(kiln_engine *engine);
+
+KILN_API kiln_target kiln_engine_target(const kiln_engine *engine);
+/* Such as "NVIDIA H100 80GB HBM3". Like the other strings of an engine, it lives as long as the engine. */
+KILN_API const char *kiln_engine_device_name(const kiln_engine *engine);
+
+/* Inputs are those of the model that have no initializer, in its order. Names are NULL past the last index. */
+KILN_API int kiln_engine_input_count(const kiln_engine *engine);
+KILN_API int kiln_engine_output_count(const kiln_engine *engine);
+KILN_API const char *kiln_engine_input_name(const kiln_engine *engine, int index);
+KILN_API const char *kiln_engine_output_name(const kiln_engine *engine, int index);
+
+/* The type and shape, with no data. A dynamic axis is -1, and so is a rank that only a run can tell. `memory` is HOST
+ * for an input whose values decide shapes, and which must therefore be given in host memory. */
+KILN_API kiln_status kiln_engine_input(const kiln_engine *engine, int index, kiln_tensor *out_type);
+KILN_API kiln_status kiln_engine_output(const kiln_engine *engine, int index, kiln_tensor *out_type);
+
+/* 0 for an engine that accepts every valid shape. */
+KILN_API int kiln_engine_profile_count(const kiln_engine *engine);
+
+/* An input at one corner of a profile. `data` is NULL, except that it holds the values of an input that decides
+ * shapes. Profile 0 and KILN_BOUND_OPT also work without profiles, and give the default shape. */
+KILN_API kiln_status kiln_engine_profile_input(const kiln_engine *engine, int profile, int index, kiln_bound bound,
+                                               kiln_tensor *out_tensor);
+
+/* The least size of the tables that an integer input indexes, such as a vocabulary; 0 if it indexes none. */
+KILN_API int64_t kiln_engine_input_index_limit(const kiln_engine *engine, int index);
+
+typedef enum { KILN_FORMAT_TEXT = 0, KILN_FORMAT_JSON = 1 } kiln_format;
+
+/* Describes inputs, outputs, profiles, memory and every fused group. Release the text with kiln_free. */
+KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, kiln_format format, char **out_text);
+
+/* Memory on the engine's device, for callers that have no CUDA runtime of their own. Copies are complete on return. */
+KILN_API kiln_status kiln_buffer_create(const kiln_engine *engine, size_t bytes, void **out_address);
+KILN_API void kiln_buffer_destroy(const kiln_engine *engine, void *address);
+KILN_API kiln_status kiln_buffer_copy(const kiln_engine *engine, void *to, kiln_memory to_memory, const void *from,
+                                      kiln_memory from_memory, size_t bytes);
+
+/* ---- Contexts: set the inputs, run, read the outputs. */
+
+typedef struct kiln_context kiln_context;
+
+KILN_API kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_context);
+KILN_API void kiln_context_destroy(kiln_context *context);
+
+/* Runs on the caller's CUstream or cudaStream_t, in the device's primary context; NULL is CUDA's default stream. Until
+ * this is called, a context uses a stream of its own. The CPU target ignores it. */
+KILN_API kiln_status kiln_context_set_stream(kiln_context *context, void *stream);
+
+/* Holds runs to one profile. With -1, the default, each run takes the profile that fits best. */
+KILN_API kiln_status kiln_context_set_profile(kiln_context *context, int profile);
+
+/* Copies the shape and keeps the address: the data is read by every later run, until that run is complete. Addresses
+ * may change between runs at little cost. Device memory is read in place if it is aligned to 16 bytes. */
+KILN_API kiln_status kiln_context_set_input(kiln_context *context, int index, const kiln_tensor *tensor);
+
+/* Has later runs write an output to `data`, which must not overlap an input. With NULL, the default, the output goes
+ * to a buffer that the context owns, in `memory` (at first, host memory). */
+KILN_API kiln_status kiln_context_set_output(kiln_context *context, int index, void *data, size_t capacity_bytes,
+                                             kiln_memory memory);
+
+/* Checks the input shapes and prepares for them. Running does this when needed; call it to learn the output shapes or
+ * the scratch size first, or before capturing. A run at a shape already bound allocates nothing. */
+KILN_API kiln_status kiln_context_bind(kiln_context *context);
+
+/* After binding: the output's type and shape, with -1 for an axis that depends on the data. After a run: the whole
+ * shape, and the data too. Both are valid until the context next binds or runs. */
+KILN_API kiln_status kiln_context_output(const kiln_context *context, int index, kiln_tensor *out_tensor);
+
+/* The device memory that a run at the bound shape needs for intermediate results. */
+KILN_API size_t kiln_context_scratch_bytes(const kiln_context *context);
+
+/* Lends device memory, aligned to 256 bytes, for intermediate results. Nothing in it is kept between runs, so contexts
+ * that never run at once can share it. NULL returns to memory that the context owns. */
+KILN_API kiln_status kiln_context_set_scratch(kiln_context *context, void *address, size_t bytes);
+
+/* Starts a run on the stream; kiln_context_wait completes it. On the CPU it is complete on return.
+ *
+ * The stream may be capturing a CUDA graph if the shape is bound, all inputs and outputs are in device memory, and the
+ * model has no data-dependent size or control flow. Such a graph is valid until the context is destroyed or its lent
+ * scratch memory is released. */
+KILN_API kiln_status kiln_context_enqueue(kiln_context *context);
+
+/* Waits for the stream, and reports what only a run can find, such as an index out of range. */
+KILN_API kiln_status kiln_context_wait(kiln_context *context);
+
+/* kiln_context_enqueue, then kiln_context_wait. */
+KILN_API kiln_status kiln_context_run(kiln_context *context);
+
+/* Runs `count` times back to back and gives the milliseconds of each run: on a GPU by the device's clock, including
+ * the copies of any tensor in host memory. */
+KILN_API kiln_status kiln_context_time(kiln_context *context, int count, double *out_milliseconds);
+
+/* Times each fused group alone over `count` runs, and describes the result. Release the text with kiln_free. */
+KILN_API kiln_status kiln_context_time_groups(kiln_context *context, int count, kiln_format format, char **out_text);
+
+/* Adds the distinct input shapes that this context has bound (the first 1,024) to `options` as examples. */
+KILN_API kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,22 @@
+/* Mapped reading and all-or-nothing writing. Failures name the path and raise KILN_FILE_ERROR. */
+#pragma once
+
+#include "base/arena.h"
+
+typedef struct {
+  const void *data;
+  size_t size;
+} kiln_bytes;
+
+/* Maps a whole file read-only, for as long as the arena lives. */
+kiln_bytes kiln_file_map(kiln_arena *arena, const char *path);
+
+/* Drops the pages of a range from the resident set if, and only if, it lies in a mapping made by kiln_file_map. They
+ * come back from the file when next read. Call it after a pass over a large weight. */
+void kiln_file_evict(const void *data, size_t size);
+
+/* Writes beside `path`; only committing puts the file there. If the arena ends first, nothing is left behind. */
+typedef struct kiln_writer kiln_writer;
+kiln_writer *kiln_writer_create(kiln_arena *arena, const char *path);
+void kiln_writer_write(kiln_writer *writer, const void *data, size_t size);
+void kiln_writer_commit(kiln_writer *writer);

@@ -1,0 +1,41 @@
+/* The engine file: a stable part that every later release can compile again, and a cache that saves it the trouble.
+ * docs/engine-format.md gives the layout. */
+#pragma once
+
+#include "engine/options.h"
+#include "plan/backend.h"
+
+/* The tactic that was chosen for a group, by a hash of the problem. */
+typedef struct {
+  uint64_t problem;
+  const char *tactic;
+  kiln_config config;
+} kiln_choice;
+typedef KILN_LIST(kiln_choice) kiln_choices;
+
+/* A weight that the engine uses only after rounding it to `dtype`, and so is stored in that type. */
+typedef struct {
+  const kiln_weight *weight;
+  kiln_dtype dtype;
+} kiln_narrowed_weight;
+typedef KILN_LIST(kiln_narrowed_weight) kiln_narrowed_weights;
+
+typedef struct {
+  /* The stable part. */
+  const kiln_model *model;
+  kiln_recipe recipe;
+  kiln_target target;
+  kiln_narrowed_weights narrowed; /* writing only; a weight that is read back has its `data_dtype` set */
+
+  /* The cache. Reading leaves it empty if another release wrote it. */
+  const char *device; /* the name of the device that the choices were made for */
+  kiln_choices choices;
+  kiln_code_cache code;
+} kiln_engine_file;
+
+/* Whether the bytes start as an engine file does. */
+bool kiln_is_engine_file(kiln_bytes file);
+/* Verifies every checksum. The result points into `file`. */
+kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file);
+/* The same contents give the same bytes. */
+void kiln_engine_file_write(kiln_arena *scratch, const kiln_engine_file *contents, const char *path);

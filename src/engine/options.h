@@ -1,0 +1,43 @@
+/* What the caller asked for, before any of it is checked against a model. */
+#pragma once
+
+#include "base/report.h"
+#include "graph/source.h"
+
+/* One corner of an input's range in a profile, or an input's shape in an example. */
+typedef struct {
+  int set; /* the number of the profile or example */
+  const char *input;
+  kiln_bound bound;
+  int rank;
+  const int64_t *dims;
+} kiln_shape_setting;
+
+typedef struct {
+  int profile;
+  const char *axis;
+  int64_t bounds[3]; /* by kiln_bound */
+} kiln_axis_setting;
+
+/* The settings that an engine file keeps. */
+typedef struct {
+  kiln_precision precision;
+  bool tf32, reference;
+  int64_t workspace_bytes; /* -1 for no limit */
+  KILN_LIST(kiln_shape_setting) shapes;
+  KILN_LIST(kiln_axis_setting) axes;
+  KILN_LIST(kiln_shape_setting) examples;
+  kiln_strategy strategy;
+} kiln_recipe;
+
+struct kiln_options {
+  kiln_arena *arena;
+  kiln_recipe recipe;
+  kiln_target target;
+  int device, threads, gpu_arch;
+  bool ignore_engine_code;
+  kiln_reporter reporter;
+};
+
+/* A deep copy in `arena`; the defaults if `options` is NULL. */
+kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options);

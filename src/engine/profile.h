@@ -1,0 +1,39 @@
+/* Optimization profiles: from what the caller gave to checked ranges for every input, and back to plain words when a
+ * shape does not fit. */
+#pragma once
+
+#include "engine/options.h"
+#include "ops/lower.h"
+
+typedef struct {
+  /* By kiln_bound, one tensor for each model input. `data` holds the values of a shape input, and is otherwise NULL. */
+  kiln_tensor *corners[3];
+} kiln_profile;
+
+typedef struct {
+  KILN_LIST(kiln_profile) list; /* empty if every valid shape is accepted */
+  /* Without profiles: the inputs to prepare for. `usual_is_valid` says whether they meet the requirements. */
+  kiln_tensor *usual;
+  bool usual_is_valid;
+} kiln_profiles;
+
+/* Completes the recipe's ranges and checks every corner against the graph's requirements. `graph` is NULL if the model
+ * cannot be lowered without pinning an input; then only ranks, fixed axes and the order of the corners are checked. */
+kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, const kiln_input_role *roles,
+                                    const kiln_graph *graph, const kiln_recipe *recipe, const kiln_reporter *reporter);
+
+/* The profile that fits `inputs` best, or profile `wanted` unless that is -1. Raises with the ranges if none fits.
+ * Without profiles, returns -1. It allocates only to raise. */
+int kiln_profiles_pick(kiln_arena *scratch, const kiln_profiles *profiles, const kiln_model *model,
+                       const kiln_tensor *inputs, int wanted);
+
+/* Sets each AXIS and ELEMENT symbol of the pool from `inputs`, and each LATE one to its least value. */
+void kiln_symbols_from_inputs(const kiln_size_pool *pool, const kiln_tensor *inputs, int64_t *out_symbols);
+
+/* Whether the graph is right for these symbols: each is within its bounds, and every assumption holds. */
+bool kiln_assumptions_hold(const kiln_graph *graph, const int64_t *symbols, const int64_t *sizes);
+
+/* Raises for the first requirement that is broken, in terms of the caller's inputs. Those that involve a LATE symbol
+ * numbered `late_limit` or higher are left for later. `sizes` is the evaluated table. */
+void kiln_requirements_check(kiln_arena *scratch, const kiln_model *model, const kiln_graph *graph,
+                             const int64_t *symbols, const int64_t *sizes, int late_limit);

@@ -1,0 +1,27 @@
+/* Lowers a whole model to primitives. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* What a model input decides, beyond being data. Lowering finds this out, and only ever adds to it. */
+typedef struct {
+  bool gives_sizes; /* Its elements are symbols: it is a shape input. */
+  bool pins_shape;  /* The graph holds for one shape of it. */
+  bool pins_value;  /* The graph holds for one value of it, and so for one shape. */
+} kiln_input_role;
+
+typedef struct {
+  kiln_input_role *roles;    /* one for each model input; updated */
+  const kiln_tensor *inputs; /* what pinned inputs are pinned to, in host memory; or NULL */
+  bool exact;                /* assume nothing about sizes */
+} kiln_lowering;
+
+/* Refuses a model with operators or opsets that cannot be lowered, listing them all at once. */
+void kiln_model_check_operators(kiln_arena *arena, const kiln_model *model);
+
+/* Returns NULL if an input must be pinned and `inputs` is NULL.
+ *
+ * Each dynamic axis of an input, and each element of a shape input, is a symbol of its own. Names in the model do not
+ * tie axes together: nodes do. Where a node makes two symbols equal, the graph uses the first for both, and keeps the
+ * equality among its requirements or assumptions. Unless `exact` is set, no input axis is assumed to be 0. */
+kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const kiln_lowering *lowering);
