@@ -75,7 +75,7 @@ int kiln_size_last_late(kiln_size a);
 void kiln_size_mark_symbols(kiln_size a, bool *used);
 /* How many operations `a` holds, for preferring the simpler of two equal sizes. */
 int kiln_size_complexity(kiln_size a);
-/* Such as "512 + tokens" or "(height + 31) / 32". Very long expressions are cut short with "...". */
+/* Such as "tokens + 512" or "(height + 31) / 32". Very long expressions are cut short with "...". */
 const char *kiln_size_string(kiln_arena *arena, kiln_size a);
 
 /* Evaluation computes every expression of the pool at once, into a table of kiln_size_table_length entries. It neither
