@@ -7,17 +7,21 @@
 #define FAMILIES(X) \
   X(activation)     \
   X(cast)           \
+  X(convolution)    \
   X(einsum)         \
   X(elementwise)    \
   X(gather)         \
   X(generator)      \
+  X(grid)           \
   X(matrix)         \
   X(ngram)          \
   X(normalization)  \
   X(padding)        \
+  X(pooling)        \
   X(random)         \
   X(rearrange)      \
   X(reduction)      \
+  X(resize)         \
   X(scatter)        \
   X(selection)      \
   X(slicing)        \
