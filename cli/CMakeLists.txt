@@ -1,0 +1,22 @@
+# The command sees include/kiln.h alone. Its image libraries are linked statically where archives are installed: their
+# sonames differ between distributions, and the binary should travel.
+find_library(JPEG_LIBRARY NAMES libjpeg.a jpeg)
+find_library(PNG_LIBRARY NAMES libpng16.a png16 png)
+find_library(ZLIB_LIBRARY NAMES libz.a z)
+find_package(JPEG)
+find_package(PNG)
+if(NOT JPEG_FOUND OR NOT PNG_FOUND)
+  message(FATAL_ERROR "The kiln command needs libjpeg and libpng. Run ./setup.sh, install libjpeg-dev and libpng-dev, "
+                      "or build the library alone with -DKILN_BUILD_COMMAND=OFF.")
+endif()
+
+file(GLOB command_sources CONFIGURE_DEPENDS *.c)
+add_executable(kiln ${command_sources})
+target_link_libraries(kiln PRIVATE kiln_static JPEG::JPEG PNG::PNG ZLIB::ZLIB)
+set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT SKBUILD)
+  install(TARGETS kiln)
+endif()
+if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/engine/context.c)
+  set_target_properties(kiln PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

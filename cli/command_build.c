@@ -1,0 +1,50 @@
+#include <sys/stat.h>
+
+#include "commands.h"
+#include "engine_flags.h"
+#include "json.h"
+#include "timing.h"
+
+static const flag_group output_flags = {
+    "Output", (const flag_spec[]){{"--saveEngine", "ENGINE", "The engine file to write. Required.", "-o"}, {0}}};
+
+static void report(const command_line *line, const kiln_engine *engine, const char *path, double seconds) {
+  struct stat file;
+  int64_t bytes = stat(path, &file) == 0 ? file.st_size : 0;
+  if (!find_setting(line, "--json")) {
+    printf("Built %s (%.2f MiB) for %s in %.2f s\n", path, (double)bytes / (1 << 20), describe_device(engine), seconds);
+    return;
+  }
+  json_writer json = {stdout};
+  json_open(&json, NULL, '{');
+  json_string(&json, "engine", path);
+  json_device_members(&json, engine);
+  json_integer(&json, "bytes", bytes);
+  json_number(&json, "seconds", seconds);
+  json_close(&json, '}');
+}
+
+static void build(const command_line *line) {
+  const setting *output = find_setting(line, "--saveEngine"), *range = find_setting_in(line, &profile_flags);
+  if (!output) fail_usage("say where the engine goes: kiln build %s -o model.kiln", line->operand);
+  if (range) reject_together(line, "--shapes", range->name);
+  if (is_same_file(line->operand, output->value))
+    fail("the engine would overwrite the model '%s'; choose another name, such as model.kiln", line->operand);
+  require_writable(output->value);
+
+  double start = now_milliseconds();
+  kiln_engine *engine = build_engine(line);
+  hold_signals();
+  check(kiln_engine_save(engine, output->value));
+  report(line, engine, output->value, (now_milliseconds() - start) / 1e3);
+}
+
+const command_spec build_command = {
+    .name = "build",
+    .operand = "MODEL.onnx",
+    .summary = "Compile an ONNX model into an engine file",
+    .examples = "  kiln build model.onnx -o model.kiln --fp16\n"
+                "  kiln build bert.onnx -o bert.kiln --dim batch=1:4:8 --dim sequence=1:128:512\n",
+    .groups = (const flag_group *const[]){&output_flags, ENGINE_FLAG_GROUPS, NULL},
+    .run = build,
+};

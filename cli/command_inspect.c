@@ -1,0 +1,24 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "commands.h"
+#include "engine_flags.h"
+#include "text.h"
+
+static void inspect(const command_line *line) {
+  kiln_format format = find_setting(line, "--json") ? KILN_FORMAT_JSON : KILN_FORMAT_TEXT;
+  char *text;
+  check(kiln_engine_describe(open_engine(line), format, &text));
+  defer(kiln_free, text);
+  puts(trim_text(mask_control_characters(text), strlen(text)));
+}
+
+const command_spec inspect_command = {
+    .name = "inspect",
+    .operand = "ENGINE",
+    .summary = "List the inputs, outputs, profiles, memory and fused groups of an engine or ONNX model",
+    .examples = "  kiln inspect model.kiln\n"
+                "  kiln inspect model.onnx --fp16 --json\n",
+    .groups = (const flag_group *const[]){ENGINE_FLAG_GROUPS, NULL},
+    .run = inspect,
+};

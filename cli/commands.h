@@ -1,0 +1,6 @@
+/* The subcommands, each in a command_NAME.c and listed in main.c. */
+#pragma once
+
+#include "flags.h"
+
+extern const command_spec build_command, run_command, bench_command, inspect_command;

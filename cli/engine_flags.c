@@ -1,0 +1,151 @@
+#include "engine_flags.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "samples.h"
+#include "tensor.h"
+#include "terminal.h"
+
+#define TARGETS "auto|cpu|cuda"
+#define ENGINE_SIGNATURE "\x89KILN"
+
+const flag_group device_flags = {
+    "Device",
+    (const flag_spec[]){
+        {"--target", TARGETS, "By default cuda where a GPU answers, else cpu. An engine keeps its target if it can."},
+        {"--device", "N", "Which GPU. Default 0."},
+        {"--threads", "N", "CPU threads. Default: all that the process may use."},
+        {"--gpuArch", "N", "Compile for this architecture, such as 90, with no GPU. It cannot run here."},
+        {"--ignoreEngineCode", NULL, "Compile again instead of trusting the code in an engine file."},
+        {0}}};
+
+const flag_group build_flags = {
+    "Building from ONNX",
+    (const flag_spec[]){
+        {"--fp16", NULL, "Store weights and the activations around matrix work in float16."},
+        {"--bf16", NULL, "The same in bfloat16."},
+        {"--tf32", NULL, "Let float32 matrix work use TF32 tensor cores."},
+        {"--memPoolSize", "workspace:SIZE", "The most temporary memory for any one kernel: 512 (MiB), 64K, 2GiB."},
+        {"--reference", NULL, "Rewrite and fuse nothing, and run the CPU's plain kernels."},
+        {0}}};
+
+const flag_group report_flags = {"Reporting", (const flag_spec[]){{"--json", NULL, "Print the result as JSON."},
+                                                                  {"--verbose", NULL, "Show the whole log.", "-v"},
+                                                                  {"--help", NULL, "Show this text.", "-h"},
+                                                                  {0}}};
+
+static int64_t workspace_bytes(const setting *pools) {
+  if (!pools) return -1;
+  named_value pool = parse_named_value(pools, pools->value);
+  if (!pool.name || strcmp(pool.name, "workspace") != 0) reject_setting(pools, "write workspace:SIZE, the only pool");
+  return parse_bytes(pools, pool.value);
+}
+
+/* Takes 90, sm_90 and 9.0. */
+static int64_t gpu_architecture(const setting *given) {
+  const char *number = given->value + (starts_with(given->value, "sm_") ? 3 : 0);
+  text_list parts = split_text(number, '.');
+  return parse_integer(given, parts.count == 2 ? append_text(parts.items[0], "", parts.items[1]) : number, 10, 999);
+}
+
+static kiln_precision precision(const command_line *line) {
+  reject_together(line, "--fp16", "--bf16");
+  if (find_setting(line, "--fp16")) return KILN_PRECISION_FP16;
+  return find_setting(line, "--bf16") ? KILN_PRECISION_BF16 : KILN_PRECISION_FP32;
+}
+
+static void destroy_options(void *options) { kiln_options_destroy(options); }
+static void destroy_engine(void *engine) { kiln_engine_destroy(engine); }
+
+static kiln_options *create_options(void) {
+  kiln_options *options;
+  check(kiln_options_create(&options));
+  defer(destroy_options, options);
+  return options;
+}
+
+typedef kiln_status (*engine_maker)(const char *path, const kiln_options *options, kiln_engine **out_engine);
+
+static kiln_engine *make_engine(engine_maker make, const char *path, const kiln_options *options) {
+  kiln_engine *engine;
+  check(make(path, options, &engine));
+  defer(destroy_engine, engine);
+  clear_progress();
+  return engine;
+}
+
+typedef struct {
+  const command_line *line;
+  kiln_options *options;
+} example_source;
+
+static void add_example(void *user, int number, const input_set *sample) {
+  const example_source *source = user;
+  for (int i = 0; i < sample->count; i++) {
+    kiln_tensor tensor = sample->tensors[i];
+    if (decides_shapes(sample->engine, i)) {
+      tensor.shape = convert_tensor(&sample->tensors[i], KILN_INT64).data;
+      tensor.rank = (int)tensor_count(&sample->tensors[i]);
+    }
+    check(kiln_options_set_example(source->options, number, kiln_engine_input_name(sample->engine, i), tensor.rank,
+                                   tensor.shape));
+  }
+}
+
+/* Matching files to inputs takes the inputs' names and roles, and a reference engine is the quickest to build. */
+static void add_examples_from_samples(void *argument) {
+  const command_line *line = ((const example_source *)argument)->line;
+  kiln_options *plain = create_options();
+  check(kiln_options_set(plain, KILN_OPTION_TARGET, KILN_TARGET_CPU));
+  check(kiln_options_set(plain, KILN_OPTION_REFERENCE, 1));
+  kiln_engine *engine = make_engine(kiln_engine_build, line->operand, plain);
+  input_set flags = {.profile = -1, .preprocessing = read_image_flags(line)};
+  visit_samples(find_setting(line, "--shapesFrom")->value, engine, &flags, add_example, argument);
+}
+
+static kiln_options *read_engine_flags(const command_line *line, bool is_building) {
+  const struct {
+    kiln_option option;
+    int64_t value;
+  } values[] = {
+      {KILN_OPTION_TARGET, choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO)},
+      {KILN_OPTION_DEVICE, integer_setting(line, "--device", 0, INT_MAX, 0)},
+      {KILN_OPTION_THREADS, integer_setting(line, "--threads", 0, INT_MAX, 0)},
+      {KILN_OPTION_IGNORE_ENGINE_CODE, find_setting(line, "--ignoreEngineCode") != NULL},
+      {KILN_OPTION_PRECISION, precision(line)},
+      {KILN_OPTION_TF32, find_setting(line, "--tf32") != NULL},
+      {KILN_OPTION_WORKSPACE_BYTES, workspace_bytes(find_setting(line, "--memPoolSize"))},
+      {KILN_OPTION_REFERENCE, find_setting(line, "--reference") != NULL},
+  };
+  kiln_options *options = create_options();
+  for (int i = 0; i < COUNT_OF(values); i++) check(kiln_options_set(options, values[i].option, values[i].value));
+  const setting *architecture = find_setting(line, "--gpuArch");
+  if (architecture) check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, gpu_architecture(architecture)));
+  report_to_terminal(options, find_setting(line, "--verbose") != NULL);
+  if (!is_building) return options;
+
+  reject_together(line, "--example", "--shapesFrom");
+  apply_profile_flags(line, options);
+  if (find_setting(line, "--shapesFrom")) run_inner_scope(add_examples_from_samples, &(example_source){line, options});
+  return options;
+}
+
+kiln_engine *build_engine(const command_line *line) {
+  return make_engine(kiln_engine_build, line->operand, read_engine_flags(line, true));
+}
+
+kiln_engine *open_engine(const command_line *line) {
+  bool is_engine = file_starts_with(line->operand, ENGINE_SIGNATURE);
+  const setting *unused = find_setting_in(line, &build_flags);
+  if (!unused) unused = find_setting_in(line, &profile_flags);
+  if (is_engine && unused)
+    print_warning("%s has no effect on '%s', which is already built; give the ONNX file instead", unused->name,
+                  line->operand);
+  return make_engine(kiln_engine_load, line->operand, read_engine_flags(line, !is_engine));
+}
+
+const char *describe_device(const kiln_engine *engine) {
+  return format_text("%s (%s)", kiln_engine_target(engine) == KILN_TARGET_CUDA ? "cuda" : "cpu",
+                     kiln_engine_device_name(engine));
+}

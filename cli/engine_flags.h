@@ -1,0 +1,19 @@
+/* The flags that say how to build or load an engine. */
+#pragma once
+
+#include "flags.h"
+
+extern const flag_group device_flags, build_flags, shape_flags, profile_flags, report_flags;
+
+/* The groups of every subcommand that takes an engine or a model. */
+#define ENGINE_FLAG_GROUPS &device_flags, &build_flags, &shape_flags, &profile_flags, &report_flags
+
+/* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
+kiln_engine *build_engine(const command_line *line);
+kiln_engine *open_engine(const command_line *line);
+
+/* Such as "cuda (NVIDIA H100 80GB HBM3)". */
+const char *describe_device(const kiln_engine *engine);
+
+/* The part of the above that sets optimization profiles. */
+void apply_profile_flags(const command_line *line, kiln_options *options);

@@ -1,0 +1,31 @@
+/* Timing an engine. */
+#pragma once
+
+#include "inputs.h"
+
+double now_milliseconds(void);
+
+typedef struct {
+  double min, median, mean, p90, p95, p99, max;
+} statistics;
+
+/* Sorts the times, of which there is at least one. */
+statistics summarize_times(double *times, size_t count);
+
+typedef struct {
+  double warm_up_milliseconds;
+  /* Timing ends once both are reached. */
+  int64_t iterations;
+  double milliseconds;
+} timing_plan;
+
+typedef struct {
+  int64_t iterations;
+  statistics latency;
+  /* On a GPU: copying all the inputs, and all the outputs, by the host's clock. */
+  bool has_transfers;
+  statistics to_device, to_host;
+} timing;
+
+/* Moves the inputs and outputs of `context`, which is bound to `inputs`, to the device, and times it there. */
+timing time_context(kiln_context *context, const input_set *inputs, timing_plan plan);
