@@ -26,6 +26,13 @@ static inline void kiln_cpu_fault(const kiln_cpu_launch *launch) {
 /* An access at one shape, without its address. */
 kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes);
 
+/* Adds an array to a block of `*bytes` bytes, and returns its offset. The block stays a whole number of cache lines. */
+static inline size_t kiln_cpu_reserve(size_t *bytes, int64_t count, size_t element_bytes) {
+  size_t offset = *bytes;
+  *bytes += (size_t)kiln_round_up(count * (int64_t)element_bytes, 64);
+  return offset;
+}
+
 /* Proposes a tactic that has no parameters. */
 void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates);
 
