@@ -5,6 +5,7 @@ project(TensorKiln VERSION ${kiln_version} LANGUAGES C)
 
 option(KILN_BUILD_COMMAND "Build the kiln command, which needs libjpeg and libpng" ON)
 option(KILN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
+option(KILN_BUILD_PYTHON "Build the Python package, if Python's headers are installed" ON)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -57,6 +58,10 @@ endif()
 
 if(KILN_BUILD_COMMAND)
   add_subdirectory(cli)
+endif()
+
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(KILN_BUILD_TESTS)

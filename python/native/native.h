@@ -1,0 +1,49 @@
+/* tensorkiln._native: kiln.h, function for function. Addresses cross as integers, and handles as capsules. The checks
+ * that make this safe, and everything that is a matter of convenience, are in Python. */
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "kiln.h"
+
+/* Runs a statement while other Python threads go on. The library's callbacks take the GIL back. */
+#define WITHOUT_GIL(statement)                  \
+  do {                                          \
+    PyThreadState *saved = PyEval_SaveThread(); \
+    statement;                                  \
+    PyEval_RestoreThread(saved);                \
+  } while (0)
+
+/* Ends `status`. Returns nonzero, with an exception set, if it was a failure or a callback raised. */
+int failed(kiln_status status);
+PyObject *none_unless_failed(kiln_status status);
+/* Like none_unless_failed, for a call that made `text`, which this releases. */
+PyObject *text_unless_failed(kiln_status status, char *text);
+/* Names in a model are bytes; those that are not UTF-8 still get a string. */
+PyObject *string_from(const char *text);
+
+typedef enum { HANDLE_OPTIONS, HANDLE_ENGINE, HANDLE_CONTEXT, HANDLE_BUFFER } handle_kind;
+
+/* Takes over `pointer`, and keeps `parent` alive until it is destroyed. A buffer's parent is its engine. */
+PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent);
+
+/* Converters for the "O&" of PyArg_ParseTuple. */
+int to_options(PyObject *object, void *out_options);
+int to_engine(PyObject *object, void *out_engine);
+int to_context(PyObject *object, void *out_context);
+int to_address(PyObject *object, void *out_address);
+int to_shape(PyObject *object, void *out_shape);
+
+enum { MAX_AXES = 64 }; /* NumPy's limit; the library checks its own */
+
+typedef struct {
+  int rank;
+  int64_t dims[MAX_AXES];
+} shape;
+
+PyObject *tuple_from(const int64_t *values, int count);
+/* (dtype, memory, shape, address), where the shape is None if the rank is unknown. */
+PyObject *tensor_to_tuple(const kiln_tensor *tensor);
+
+extern PyMethodDef options_functions[], engine_functions[], context_functions[], dlpack_functions[];

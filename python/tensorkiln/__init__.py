@@ -1,0 +1,15 @@
+"""Build an engine from an ONNX model, and run it on an NVIDIA GPU or a CPU.
+
+>>> engine = tensorkiln.build("model.onnx", precision="fp16")
+>>> outputs = engine.run({"x": array})
+"""
+
+from . import _native
+from ._arrays import DeviceArray, TensorInfo
+from ._build import build, load
+from ._context import Context
+from ._engine import Engine
+from ._errors import Error
+
+__all__ = ["Context", "DeviceArray", "Engine", "Error", "TensorInfo", "build", "load"]
+__version__ = _native.version()

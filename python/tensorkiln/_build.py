@@ -1,0 +1,194 @@
+"""From keywords to options, and from options to an engine."""
+
+import enum
+import logging
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeVar
+
+from . import _native
+from ._arrays import Shape
+from ._context import Context
+from ._engine import Engine, Path
+from ._errors import Error, choice
+
+Target = Literal["auto", "cpu", "cuda"]
+Precision = Literal["fp32", "fp16", "bf16"]
+Strategy = Literal["range", "optimal", "range+optimal", "implicit_batch"]
+Log = Callable[[int, str], object]
+Progress = Callable[[str, int, int], object]
+ShapeRanges = Mapping[str, Sequence[int] | Sequence[Sequence[int] | None]]
+AxisRanges = Mapping[str, int | Sequence[int]]
+
+_Ranges = TypeVar("_Ranges", ShapeRanges, AxisRanges)
+_LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
+
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+class _Option(enum.IntEnum):
+    """kiln_option."""
+
+    TARGET = 1
+    DEVICE = 2
+    THREADS = 3
+    PRECISION = 4
+    TF32 = 5
+    WORKSPACE_BYTES = 6
+    REFERENCE = 7
+    GPU_ARCH = 8
+    IGNORE_ENGINE_CODE = 9
+
+
+def build(
+    model: Path | bytes | ModelProto,
+    *,
+    target: Target = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    precision: Precision = "fp32",
+    tf32: bool = False,
+    shapes: ShapeRanges | Sequence[ShapeRanges] = (),
+    dims: AxisRanges | Sequence[AxisRanges] = (),
+    examples: Iterable[Mapping[str, Any]] | Context = (),
+    strategy: Strategy = "range",
+    workspace_bytes: int | None = None,
+    reference: bool = False,
+    gpu_arch: int | None = None,
+    data_folder: Path | None = None,
+    log: Log | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
+
+    Args:
+        target: "auto" is "cuda" where a GPU answers, and otherwise "cpu".
+        device: The GPU's ordinal.
+        threads: CPU threads; by default, all that the process may use.
+        precision: "fp16" and "bf16" store weights and activations in 16 bits. Inputs and outputs keep their types.
+        tf32: Lets fp32 matrix work use TF32 tensor cores.
+        shapes: By input name, one shape or (min, opt, max), where None follows from the rest. A list of such dicts
+            makes several profiles. With no `shapes`, `dims` or `examples`, every valid shape is accepted.
+        dims: The same by axis name: one size or (min, opt, max).
+        examples: Dicts from input name to an array or a shape, or a context for the shapes that it has met.
+        strategy: How the examples become profiles.
+        workspace_bytes: The most temporary memory for any one kernel.
+        reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
+        gpu_arch: Such as 90, to compile with no GPU. The engine can be saved but not run.
+        data_folder: Where the external data of a model in memory is.
+        log: Called with a `logging` level and a message; by default they go to the logger "tensorkiln".
+        progress: Called with a phase, the steps done and their total. An exception from it cancels the build.
+    """
+    options = _options(target, device, threads, log, progress)
+    _set(options, _Option.PRECISION, choice("precision", precision, Precision))
+    _set(options, _Option.TF32, tf32)
+    _set(options, _Option.WORKSPACE_BYTES, workspace_bytes)
+    _set(options, _Option.REFERENCE, reference)
+    _set(options, _Option.GPU_ARCH, gpu_arch)
+    _set_shapes(options, shapes)
+    _set_dims(options, dims)
+    _set_examples(options, examples)
+    _native.options_set_strategy(options, choice("strategy", strategy, Strategy))
+    return Engine(_build(options, model, data_folder), device)
+
+
+def load(
+    path: Path,
+    *,
+    target: Target = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    ignore_engine_code: bool = False,
+    log: Log | None = None,
+    progress: Progress | None = None,
+) -> Engine:
+    """Opens an engine file, or builds the ONNX model that `path` holds. The keywords are those of `build`.
+
+    Compiled code in an engine file is as trusted as a shared library; `ignore_engine_code` compiles it afresh.
+    """
+    options = _options(target, device, threads, log, progress)
+    _set(options, _Option.IGNORE_ENGINE_CODE, ignore_engine_code)
+    return Engine(_native.engine_load(options, os.fsencode(path)), device)
+
+
+def _build(options: object, model: Path | bytes | ModelProto, data_folder: Path | None) -> object:
+    if isinstance(model, str | os.PathLike):
+        if data_folder is not None:
+            raise Error("data_folder is for a model in memory; a file's external data is looked for beside it")
+        return _native.engine_build(options, os.fsencode(model))
+    if isinstance(model, bytes | bytearray | memoryview):
+        content = bytes(model)
+    elif hasattr(model, "SerializeToString"):
+        content = model.SerializeToString()
+    else:
+        raise Error(f"model is a {type(model).__name__}; give the path of an ONNX file, its bytes or a ModelProto")
+    if data_folder is None:
+        return _native.engine_build_from_memory(options, content)
+    return _native.engine_build_from_memory(options, content, os.fsencode(data_folder))
+
+
+def _options(target: Target, device: int, threads: int | None, log: Log | None, progress: Progress | None) -> object:
+    write = log or logging.getLogger("tensorkiln").log
+    options = _native.options_create(lambda level, message: write(_LOG_LEVELS[level], message), progress)
+    _set(options, _Option.TARGET, choice("target", target, Target))
+    _set(options, _Option.DEVICE, device)
+    _set(options, _Option.THREADS, threads)
+    return options
+
+
+def _set(options: object, option: _Option, value: int | None) -> None:
+    if value is not None:
+        _native.options_set(options, option, value)
+
+
+def _profiles(given: _Ranges | Sequence[_Ranges]) -> Sequence[_Ranges]:
+    return [given] if isinstance(given, Mapping) else given
+
+
+def _integers(values: Any) -> Shape | None:
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        return None
+
+
+def _corners(name: str, given: Any) -> list[Shape | None]:
+    if (shape := _integers(given)) is not None:
+        return [shape] * 3
+    if isinstance(given, Sequence) and len(given) == 3 and all(c is None or _integers(c) is not None for c in given):
+        return [_integers(corner) for corner in given]
+    raise Error(f"shapes[{name!r}] is {given!r}; give one shape, such as (1, 3), or three: ((1, 3), (4, 3), (8, 3))")
+
+
+def _set_shapes(options: object, shapes: ShapeRanges | Sequence[ShapeRanges]) -> None:
+    for profile, ranges in enumerate(_profiles(shapes)):
+        for name, given in ranges.items():
+            for bound, corner in enumerate(_corners(name, given)):
+                if corner is not None:
+                    _native.options_set_shape(options, profile, name, bound, corner)
+
+
+def _set_dims(options: object, dims: AxisRanges | Sequence[AxisRanges]) -> None:
+    for profile, ranges in enumerate(_profiles(dims)):
+        for name, given in ranges.items():
+            bounds = _integers([given] * 3) or _integers(given)
+            if bounds is None or len(bounds) != 3:
+                raise Error(f"dims[{name!r}] is {given!r}; give one size, or (min, opt, max)")
+            _native.options_set_axis(options, profile, name, bounds)
+
+
+def _set_examples(options: object, examples: Iterable[Mapping[str, Any]] | Context) -> None:
+    if isinstance(examples, Context):
+        examples._export_shapes(options)
+        return
+    for number, example in enumerate(examples):
+        if not isinstance(example, Mapping):
+            raise Error("examples must be a list of dicts, each from input names to arrays or shapes")
+        for name, given in example.items():
+            shape = _integers(getattr(given, "shape", given))
+            if shape is None:
+                raise Error(f"examples[{number}][{name!r}] is {given!r}; give an array or a shape")
+            _native.options_set_example(options, number, name, shape)

@@ -1,0 +1,95 @@
+"""Engines: compiled models, which never change."""
+
+import os
+from collections.abc import Callable
+from typing import Any, Literal
+
+from . import _native
+from ._arrays import DTYPES, HOST, Device, Shape, TensorInfo, View, host_array
+from ._context import Arrays, Context, Format, Signature
+from ._errors import choice
+
+Path = str | os.PathLike[str]
+_TARGET_CUDA = 2
+
+
+class Engine:
+    """A compiled model, made by `build` or `load`. Any number of threads may use it at once."""
+
+    def __init__(self, handle: object, device: int) -> None:
+        self._handle = handle
+        target, self._device_name, input_count, output_count, self._profile_count = _native.engine_facts(handle)
+        self._signature = Signature(
+            Device(handle, device if target == _TARGET_CUDA else None),
+            self._ports(_native.engine_input, input_count),
+            self._ports(_native.engine_output, output_count),
+        )
+        self._idle_contexts: list[Context] = []
+
+    def __repr__(self) -> str:
+        return f"<tensorkiln.Engine on {self.device_name}: {list(self.inputs)} -> {list(self.outputs)}>"
+
+    @property
+    def target(self) -> Literal["cpu", "cuda"]:
+        return "cpu" if self._signature.device.gpu is None else "cuda"
+
+    @property
+    def device_name(self) -> str:
+        return self._device_name
+
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        """The inputs that have no initializer, in the model's order."""
+        return dict(self._signature.inputs)
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return dict(self._signature.outputs)
+
+    @property
+    def profiles(self) -> list[dict[str, tuple[Shape, ...]]]:
+        """Each input's (min, opt, max) in each profile. Empty if the engine accepts every valid shape."""
+        return [
+            {
+                name: tuple(self._corner(profile, index, bound) for bound in range(3))
+                for index, name in enumerate(self.inputs)
+            }
+            for profile in range(self._profile_count)
+        ]
+
+    def run(self, inputs: Arrays, outputs: Arrays | None = None) -> dict[str, Any]:
+        """`Context.run`, on a context that no other thread is using."""
+        try:
+            context = self._idle_contexts.pop()
+        except IndexError:
+            context = self.context()
+        try:
+            return context.run(inputs, outputs)
+        finally:
+            self._idle_contexts.append(context)
+
+    def context(self, *, stream: Any = None, profile: int | None = None) -> Context:
+        """A new context.
+
+        `stream` is a PyTorch or CuPy stream, an object with `__cuda_stream__`, or a cudaStream_t as an integer; keep
+        it alive as long as the context. `profile` holds runs to one profile, rather than the one that fits best.
+        """
+        return Context(self._signature, stream, profile)
+
+    def save(self, path: Path) -> None:
+        """Writes the engine file whole or not at all."""
+        _native.engine_save(self._handle, os.fsencode(path))
+
+    def describe(self, format: Format = "text") -> str:
+        """Inputs, outputs, profiles, memory and every fused group, as `kiln inspect` prints them."""
+        return _native.engine_describe(self._handle, choice("format", format, Format))
+
+    def _ports(self, query: Callable[[object, int], Any], count: int) -> list[tuple[str, TensorInfo]]:
+        ports = (query(self._handle, index) for index in range(count))
+        return [(name, TensorInfo(DTYPES[dtype], shape)) for name, (dtype, _, shape, _) in ports]
+
+    def _corner(self, profile: int, index: int, bound: int) -> Shape:
+        dtype, _, shape, values = _native.engine_profile_input(self._handle, profile, index, bound)
+        if not values:
+            return shape or ()
+        return tuple(host_array(View(values, HOST, DTYPES[dtype], shape or (), self._handle)).ravel().tolist())
