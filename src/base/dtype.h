@@ -32,6 +32,8 @@ static inline bool kiln_is_half(kiln_dtype dtype) { return dtype == KILN_FLOAT16
  *   to an integer drops the fraction, saturates at 64 bits (NaN gives 0), and then wraps to the type's width.
  *   to bool       is `value != 0`. */
 kiln_scalar kiln_scalar_cast(kiln_scalar value, kiln_dtype from, kiln_dtype to);
+/* The same for `count` values, in place. With `from` equal to `to`, it rounds or wraps any value of that kind. */
+void kiln_scalars_cast(kiln_scalar *values, kiln_dtype from, kiln_dtype to, int64_t count);
 
 /* `count` elements, `stride` elements apart, at an address of any alignment. Storing rounds or wraps a value of the
  * type's kind to the type. */
