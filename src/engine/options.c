@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-enum { MOST_PROFILES = 1024, MOST_EXAMPLES = 1 << 16, MOST_THREADS = 4096, MOST_SHAPE_VALUES = 1024 };
+enum { MOST_PROFILES = 1024, MOST_EXAMPLES = 1 << 16, MOST_THREADS = 4096 };
 
 static const kiln_options defaults = {.recipe = {.workspace_bytes = -1}};
 
@@ -117,9 +117,9 @@ static void check_number(const char *what, int number, int limit) {
 
 /* Sizes may be negative here, since they may turn out to be the values of a shape input. */
 static kiln_shape_setting checked_setting(kiln_arena *arena, kiln_shape_setting setting) {
-  if (setting.rank < 0 || setting.rank > MOST_SHAPE_VALUES)
+  if (setting.rank < 0 || setting.rank > KILN_MOST_SHAPE_VALUES)
     kiln_raise(KILN_INVALID_ARGUMENT, "the shape of '%s' cannot have %d sizes; give 0 to %d", setting.input,
-               setting.rank, MOST_SHAPE_VALUES);
+               setting.rank, KILN_MOST_SHAPE_VALUES);
   if ((unsigned)setting.bound > KILN_BOUND_MAX)
     kiln_raise(KILN_INVALID_ARGUMENT, "%d is not min, opt or max; use a kiln_bound", (int)setting.bound);
   return copy_setting(arena, setting);

@@ -4,6 +4,8 @@
 #include "base/report.h"
 #include "graph/source.h"
 
+enum { KILN_MOST_SHAPE_VALUES = 1024 };
+
 /* One corner of an input's range in a profile, or an input's shape in an example. */
 typedef struct {
   int set; /* the number of the profile or example */

@@ -5,20 +5,28 @@
 #include "engine/options.h"
 #include "ops/lower.h"
 
+/* Whether profiles and examples speak of the input's values, rather than of its shape. */
+bool kiln_is_shape_input(const kiln_port *port, const kiln_input_role *role);
+/* An element of such an input, which is in host memory. */
+int64_t kiln_input_element(const kiln_tensor *input, int64_t index);
+
+/* A profile that a strategy made of examples is valid at opt, but its min and max are only bounds. */
 typedef struct {
-  /* By kiln_bound, one tensor for each model input. `data` holds the values of a shape input, and is otherwise NULL. */
+  /* By kiln_bound, one tensor for each model input. `data` holds the values of a shape input, and is otherwise NULL.
+   * An input that pins its value need not be given: then it has no data, and its shape is as declared. */
   kiln_tensor *corners[3];
 } kiln_profile;
 
 typedef struct {
   KILN_LIST(kiln_profile) list; /* empty if every valid shape is accepted */
-  /* Without profiles: the inputs to prepare for. `usual_is_valid` says whether they meet the requirements. */
+  /* The default inputs, or the first profile's opt. `usual_is_valid` says whether the graph is known to accept them. */
   kiln_tensor *usual;
   bool usual_is_valid;
 } kiln_profiles;
 
 /* Completes the recipe's ranges and checks every corner against the graph's requirements. `graph` is NULL if the model
- * cannot be lowered without pinning an input; then only ranks, fixed axes and the order of the corners are checked. */
+ * cannot be lowered without pinning an input; then only ranks, fixed axes and the order of the corners are checked.
+ * A corner that breaks the graph's assumptions is skipped: call this again with the exact graph. */
 kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, const kiln_input_role *roles,
                                     const kiln_graph *graph, const kiln_recipe *recipe, const kiln_reporter *reporter);
 
