@@ -13,6 +13,25 @@ static const flag_spec *find_in_group(const flag_group *group, const char *name)
   return NULL;
 }
 
+/* trtexec's flags that have another form here, or none. */
+static const struct {
+  const char *name, *advice;
+} foreign_flags[] = {
+    {"--onnx", "name the file without a flag"},
+    {"--loadEngine", "name the file without a flag"},
+    {"--saveEngine", "use 'kiln build'"},
+    {"--loadInputs", "use --input NAME=FILE with 'kiln run' or 'kiln bench'"},
+    {"--workspace", "use --memPoolSize=workspace:SIZE"},
+    {"--noTF32", "TF32 is off unless you give --tf32"},
+    {"--useCudaGraph", "runs on a GPU always use a CUDA graph"},
+    {"--noDataTransfers", "'kiln bench' always times transfers apart"},
+    {"--skipInference", "'kiln build' runs nothing"},
+    {"--buildOnly", "'kiln build' runs nothing"},
+    {"--explicitBatch", "the batch is always an axis of the inputs"},
+    {"--dumpLayerInfo", "use 'kiln inspect'"},
+    {"--dumpOutput", "use 'kiln run --outputs=DIR'"},
+};
+
 static const flag_spec *find_flag(const command_spec *command, const char *name) {
   correction search = {name};
   for (const flag_group *const *group = command->groups; *group; group++) {
@@ -20,6 +39,9 @@ static const flag_spec *find_flag(const command_spec *command, const char *name)
     if (found) return found;
     for (const flag_spec *each = (*group)->flags; each->name; each++) offer_correction(&search, each->name);
   }
+  for (int i = 0; i < COUNT_OF(foreign_flags); i++)
+    if (strcmp(foreign_flags[i].name, name) == 0)
+      fail_usage("'kiln %s' has no flag %s; %s", command->name, name, foreign_flags[i].advice);
   if (search.best) fail_usage("'kiln %s' has no flag %s; did you mean %s?", command->name, name, search.best);
   fail_usage("'kiln %s' has no flag %s; see 'kiln %s --help'", command->name, name, command->name);
 }

@@ -30,6 +30,25 @@ static char *decode_text(blob contents) {
   return is_utf8(text) ? text : transcode(contents, "WINDOWS-1252");
 }
 
+/* Spreadsheets put a name that holds a comma in quotes, and double the quotes inside it. */
+static const char *unquote(const char *name) {
+  size_t length = strlen(name), kept = 0;
+  if (length < 2 || name[0] != '"' || name[length - 1] != '"') return name;
+  char *plain = allocate(length, 1);
+  for (size_t i = 1; i + 1 < length; i++) {
+    if (name[i] == '"' && name[++i] != '"') return name;
+    plain[kept++] = name[i];
+  }
+  return plain;
+}
+
+static text_list split_lines(char *text) {
+  *strchrnul(text, '\x1A') = '\0'; /* DOS's mark for the end of a file */
+  text_list lines = split_text(text, strchr(text, '\n') ? '\n' : '\r');
+  for (int i = 0; i < lines.count; i++) lines.items[i] = unquote(lines.items[i]);
+  return lines;
+}
+
 static text_list without_blanks(text_list lines) {
   text_list kept = {0, allocate(lines.count, sizeof *kept.items)};
   for (int i = 0; i < lines.count; i++)
@@ -38,8 +57,7 @@ static text_list without_blanks(text_list lines) {
 }
 
 text_list parse_labels(blob contents, int64_t class_count) {
-  const char *text = decode_text(contents);
-  text_list lines = split_text(text, strchr(text, '\n') ? '\n' : '\r');
+  text_list lines = split_lines(decode_text(contents));
   text_list names = without_blanks(lines);
   const char *first = names.count > 0 ? names.items[0] : "";
   bool is_json = first[0] == '{' || strcmp(first, "[") == 0 || starts_with(first, "[\"");
