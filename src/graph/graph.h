@@ -229,7 +229,12 @@ bool kiln_layout_before(const kiln_value *view, const kiln_layout *layout, kiln_
 /* Whether every element is provably the same constant, and which. */
 bool kiln_is_uniform(const kiln_value *value, kiln_scalar *out_scalar);
 
-/* Removes values that nothing needs. */
+/* Sets used[n] for every symbol n in the value's shape and parameters. */
+void kiln_value_mark_symbols(const kiln_value *value, bool *used);
+
+/* Takes a value out of the graph's order. Its use counts are the caller's business. */
+void kiln_graph_unlink(kiln_value *value);
+/* Removes values that nothing needs. Host steps stay, since they set symbols. */
 void kiln_graph_prune(kiln_graph *graph);
 /* Raises KILN_INTERNAL_ERROR if the order, the use counts or the shapes are inconsistent. */
 void kiln_graph_verify(const kiln_graph *graph);

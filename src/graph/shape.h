@@ -50,3 +50,9 @@ bool kiln_layout_same(const kiln_shape *shape, const kiln_layout *a, const kiln_
 kiln_axes kiln_layout_order(const kiln_shape *shape, const kiln_layout *layout);
 /* The same elements under a new shape, if strides can provably express that. */
 bool kiln_layout_reshape(const kiln_shape *from, const kiln_layout *layout, const kiln_shape *to, kiln_layout *out);
+
+/* The general form of that. Axis i of `from` moves `steps[i]` along line `lines[i]`; neighbouring axes can merge only
+ * if one continues the other on the same line. Finds the lines and steps for `to`, which has as many elements. An axis
+ * that does not move gets line -1. */
+bool kiln_shape_regroup(const kiln_shape *from, const int *lines, const kiln_size *steps, const kiln_shape *to,
+                        int *out_lines, kiln_size *out_steps);

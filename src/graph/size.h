@@ -75,6 +75,8 @@ int kiln_size_last_late(kiln_size a);
 void kiln_size_mark_symbols(kiln_size a, bool *used);
 /* How many operations `a` holds, for preferring the simpler of two equal sizes. */
 int kiln_size_complexity(kiln_size a);
+/* The value when every symbol is middling, for ordering strides and weighing costs. Only for use while building. */
+int64_t kiln_size_typical(kiln_size a);
 /* Such as "tokens + 512" or "(height + 31) / 32". Very long expressions are cut short with "...". */
 const char *kiln_size_string(kiln_arena *arena, kiln_size a);
 

@@ -10,6 +10,7 @@ struct kiln_size_pool {
   kiln_arena *arena;
   kiln_table sums, atoms;
   KILN_LIST(const size_node *) nodes, symbols;
+  KILN_LIST(int64_t) typical_symbols, typical_table; /* filled on demand */
 };
 
 kiln_size_pool *kiln_size_pool_create(kiln_arena *arena) {
@@ -158,3 +159,16 @@ void kiln_size_evaluate(const kiln_size_pool *pool, const int64_t *symbols, int6
 }
 
 int64_t kiln_size_value(kiln_size a, const int64_t *table) { return wide_saturate(wide_value(a, table)); }
+
+int64_t kiln_size_typical(kiln_size a) {
+  if (!a.terms) return a.constant;
+  kiln_size_pool *pool = a.terms->pool;
+  for (int n = pool->typical_symbols.count; n < pool->symbols.count; n++) {
+    const kiln_symbol *symbol = kiln_symbol_at(pool, n);
+    KILN_PUSH(pool->arena, pool->typical_symbols, KILN_MIN(KILN_MAX(256, symbol->least), symbol->most));
+  }
+  for (int i = pool->typical_table.count; i <= a.terms->index; i++)
+    KILN_PUSH(pool->arena, pool->typical_table,
+              wide_saturate(evaluate_node(pool->nodes.at[i], pool->typical_symbols.at, pool->typical_table.at)));
+  return kiln_size_value(a, pool->typical_table.at);
+}

@@ -1,0 +1,34 @@
+/* The state of one attempt at lowering a model. */
+#pragma once
+
+#include "ops/lower.h"
+#include "ops/operator.h"
+
+typedef struct {
+  const kiln_model *model;
+  const kiln_lowering *lowering;
+  kiln_graph *graph;
+  kiln_value **inputs; /* the INPUT value of each model input */
+  bool abandoned;      /* An input's role has grown, so lowering must start again. */
+  int depth;
+  int64_t node_count;
+} kiln_attempt;
+
+/* The names of one graph or function body. */
+typedef struct kiln_scope {
+  kiln_attempt *attempt;
+  const struct kiln_scope *outer;
+  kiln_graph *graph;
+  kiln_table values, weights;
+  const kiln_opsets *opsets;
+  /* Inside a function: what attribute references resolve to. */
+  const kiln_node *caller;
+  const kiln_function *function;
+} kiln_scope;
+
+const kiln_function *kiln_function_find(const kiln_model *model, const kiln_node *node);
+/* 0 if the domain is not imported. */
+int kiln_opset_version(const kiln_opsets *opsets, const char *domain);
+
+/* Lowers the nodes of `source` in a scope whose attempt, graph and opsets are set. Returns its outputs. */
+kiln_value **kiln_scope_lower(kiln_scope *scope, const kiln_source_graph *source, kiln_value *const *inputs);
