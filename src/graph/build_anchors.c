@@ -37,7 +37,7 @@ kiln_value *kiln_matmul(kiln_value *a, kiln_value *b) {
   kiln_shape leading_a = leading_axes(a), leading_b = leading_axes(b);
   kiln_shape leading = kiln_broadcast_shapes(graph, &leading_a, &leading_b);
   kiln_shape shape = matrices(leading, kiln_dim(a, -2), kiln_dim(b, -1));
-  if (kiln_size_is(depth, 0)) return kiln_filled(graph, a->dtype, &shape, 0);
+  if (kiln_size_is(depth, 0)) return kiln_uniform(graph, a->dtype, &shape, 0);
 
   kiln_value *inputs[] = {as_matrices(a, &leading, kiln_dim(a, -2), depth),
                           as_matrices(b, &leading, depth, kiln_dim(b, -1))};
@@ -161,7 +161,7 @@ kiln_value *kiln_reduce(kiln_value *x, kiln_reduction how, kiln_axis_set axes) {
   bool finds_position = how == KILN_ARGMAX || how == KILN_ARGMIN;
   if (how == KILN_SUM || how == KILN_PRODUCT) check_numeric(x);
   axes = without_unit_axes(x, axes);
-  if (!axes) return finds_position ? kiln_filled(x->graph, KILN_INT64, &x->shape, 0) : x;
+  if (!axes) return finds_position ? kiln_uniform(x->graph, KILN_INT64, &x->shape, 0) : x;
   kiln_shape shape = x->shape;
   for (int i = 0; i < shape.rank; i++)
     if (kiln_axis_in(axes, i)) shape.dims[i] = kiln_size_of(1);

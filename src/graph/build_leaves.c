@@ -88,7 +88,7 @@ kiln_value *kiln_int(kiln_graph *graph, kiln_dtype dtype, int64_t number) {
 
 kiln_value *kiln_like(const kiln_value *x, double number) { return kiln_float(x->graph, x->dtype, number); }
 
-kiln_value *kiln_filled(kiln_graph *graph, kiln_dtype dtype, const kiln_shape *shape, double number) {
+kiln_value *kiln_uniform(kiln_graph *graph, kiln_dtype dtype, const kiln_shape *shape, double number) {
   return kiln_broadcast(kiln_float(graph, dtype, number), shape);
 }
 

@@ -107,7 +107,7 @@ kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {
   kiln_size count = kiln_shape_count(&x->shape);
   kiln_require_equal(x->graph, count, kiln_shape_count(&shape),
                      "the element counts before and after reshaping must match");
-  if (kiln_size_is(count, 0)) return kiln_filled(x->graph, x->dtype, &shape, 0);
+  if (kiln_size_is(count, 0)) return kiln_uniform(x->graph, x->dtype, &shape, 0);
   while (keeps_order(x)) x = x->inputs[0];
 
   kiln_layout ramp;

@@ -126,7 +126,7 @@ static kiln_value *simplify(kiln_value *value) {
   bool computed = value->primitive >= KILN_RAMP && value->primitive <= KILN_SUPPRESS;
   if (computed && kiln_size_is(count, 0)) {
     if (kiln_shape_is_constant(&value->shape)) return fold(value);
-    if (value->primitive != KILN_VIEW) return kiln_filled(graph, value->dtype, &value->shape, 0);
+    if (value->primitive != KILN_VIEW) return kiln_uniform(graph, value->dtype, &value->shape, 0);
   }
   if (computed && should_fold(value)) return fold(value);
 

@@ -34,7 +34,7 @@ kiln_axis_set kiln_repeating_axes(const kiln_value *x);
 kiln_value *kiln_unbroadcast(kiln_value *x, kiln_axis_set axes);
 /* Whether `x` is an int64 ramp or uniform, and which. */
 bool kiln_as_ramp(const kiln_value *x, kiln_layout *out_ramp);
-kiln_value *kiln_filled(kiln_graph *graph, kiln_dtype dtype, const kiln_shape *shape, double number);
+kiln_value *kiln_uniform(kiln_graph *graph, kiln_dtype dtype, const kiln_shape *shape, double number);
 void kiln_check_same_dtype(const kiln_value *a, const kiln_value *b);
 
 /* kiln_require and kiln_assume, for a record that is already filled in. */
