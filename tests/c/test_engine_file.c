@@ -1,0 +1,143 @@
+/* The engine file, apart from any engine. */
+#include <dirent.h>
+
+#include "engine/engine_file.h"
+#include "engine/sections.h"
+#include "sample_model.h"
+
+static kiln_engine_file sample_contents(kiln_arena *arena) {
+  kiln_options *options = kiln_options_copy(arena, NULL);
+  assert_ok(kiln_options_set(options, KILN_OPTION_PRECISION, KILN_PRECISION_FP16));
+  assert_ok(kiln_options_set_shape(options, 1, "x", KILN_BOUND_MAX, 2, (int64_t[]){8, -1}));
+  assert_ok(kiln_options_set_axis(options, 0, "batch", 1, 2, 3));
+  assert_ok(kiln_options_set_example(options, 2, "scalar", 0, NULL));
+  assert_ok(kiln_options_set_strategy(options, KILN_STRATEGY_OPTIMAL));
+  kiln_engine_file contents = {kiln_onnx_read(arena, sample_file(arena), NULL), options->recipe, KILN_TARGET_CUDA,
+                               .device = "a device"};
+  KILN_PUSH(arena, contents.choices, (kiln_choice){UINT64_MAX, "tiles", {{1, -2}}});
+  KILN_PUSH(arena, contents.code, (kiln_code_entry){{3, 4}, {"code", 4}});
+  return contents;
+}
+
+static kiln_bytes saved(kiln_arena *arena, const kiln_engine_file *contents) {
+  const char *path = kiln_sprintf(arena, "%s/sample.kiln", temporary_folder(arena));
+  kiln_engine_file_write(arena, contents, path);
+  return kiln_file_map(arena, path);
+}
+
+static void assert_same_bytes(kiln_bytes a, kiln_bytes b) {
+  assert_int_equal(a.size, b.size);
+  assert_memory_equal(a.data, b.data, a.size);
+}
+
+TEST(contents_come_back_and_give_the_same_file) {
+  kiln_engine_file contents = sample_contents(arena);
+  kiln_bytes file = saved(arena, &contents);
+  kiln_engine_file back = kiln_engine_file_read(arena, file);
+  assert_int_equal(back.target, KILN_TARGET_CUDA);
+  assert_int_equal(back.recipe.precision, KILN_PRECISION_FP16);
+  assert_int_equal(back.recipe.workspace_bytes, -1);
+  assert_int_equal(back.recipe.shapes.at[0].dims[1], -1);
+  assert_int_equal(back.recipe.axes.at[0].bounds[KILN_BOUND_MAX], 3);
+  assert_int_equal(back.recipe.examples.at[0].set, 2);
+  assert_int_equal(back.choices.at[0].config.at[1], -2);
+  assert_string_equal(back.code.at[0].code.data, "code");
+
+  const char *weight = back.model->graph.weights.at[0].data;
+  assert_in_range(weight - (const char *)file.data, 0, file.size);
+  assert_int_equal((uintptr_t)weight % 64, 0);
+  assert_memory_equal(weight, contents.model->graph.weights.at[0].data, SAMPLE_WEIGHT_COUNT * sizeof(float));
+  assert_same_bytes(file, saved(arena, &back));
+}
+
+TEST(a_narrowed_weight_is_stored_in_16_bits) {
+  kiln_engine_file contents = sample_contents(arena);
+  KILN_PUSH(arena, contents.narrowed, (kiln_narrowed_weight){&contents.model->graph.weights.at[0], KILN_FLOAT16});
+  kiln_bytes file = saved(arena, &contents);
+  kiln_engine_file back = kiln_engine_file_read(arena, file);
+  const kiln_weight *weight = &back.model->graph.weights.at[0];
+  assert_true(weight->dtype == KILN_FLOAT32 && weight->data_dtype == KILN_FLOAT16);
+  assert_memory_equal(weight->data, ((uint16_t[]){0, 0x3555, 0x3955, 0x3c00}), 8);
+  assert_same_bytes(file, saved(arena, &back));
+}
+
+static kiln_status try_reading(kiln_arena *arena, kiln_bytes file) {
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  kiln_engine_file_read(arena, file);
+  return kiln_trap_end(&trap);
+}
+
+TEST(every_truncation_and_changed_byte_is_refused) {
+  kiln_engine_file contents = sample_contents(arena);
+  kiln_bytes file = saved(arena, &contents);
+  uint8_t *changed = guarded_copy(arena, file);
+  for (size_t at = 0; at < file.size; at++) {
+    kiln_arena *scratch = kiln_arena_create(arena);
+    kiln_bytes cut = {guarded_copy(scratch, (kiln_bytes){file.data, at}), at};
+    assert_failure(try_reading(scratch, cut), at < 2 ? "not a TensorKiln engine" : "truncated");
+    changed[at] ^= 1U << at % 8;
+    assert_failure(try_reading(scratch, (kiln_bytes){changed, file.size}), "damaged");
+    changed[at] ^= 1U << at % 8;
+    kiln_arena_destroy(scratch);
+  }
+}
+
+/* The sample's sections and an empty one more, as a later release might write them. */
+static kiln_bytes with_section(kiln_arena *arena, kiln_section_entry added) {
+  kiln_engine_file contents = sample_contents(arena);
+  kiln_sections sections = kiln_sections_read(arena, saved(arena, &contents));
+  kiln_section_entry *entries = KILN_NEW(arena, kiln_section_entry, sections.count + 1);
+  for (int i = 0; i < sections.count; i++) {
+    entries[i] = sections.at[i].entry;
+    entries[i].checksum = 0;
+  }
+  entries[sections.count] = added;
+  const char *path = kiln_sprintf(arena, "%s/later.kiln", temporary_folder(arena));
+  kiln_section_writer *writer = kiln_sections_create(arena, path, entries, sections.count + 1);
+  KILN_EACH(section, sections) {
+    kiln_sections_append(writer, section->bytes.data, section->bytes.size);
+    kiln_sections_next(writer);
+  }
+  kiln_sections_next(writer);
+  kiln_sections_commit(writer);
+  return kiln_file_map(arena, path);
+}
+
+TEST(an_unknown_section_is_skipped_unless_required) {
+  assert_ok(try_reading(arena, with_section(arena, (kiln_section_entry){"notes", .version = 1})));
+  assert_failure(try_reading(arena, with_section(arena, (kiln_section_entry){"pins", 1, .required = 1})), "upgrade");
+  assert_failure(try_reading(arena, with_section(arena, (kiln_section_entry){"model", 2, .required = 1})), "upgrade");
+}
+
+TEST(checksums_never_change) {
+  assert_int_equal(kiln_hash("Engine files of every release depend on this number.", 52, 7),
+                   UINT64_C(0x6842e3a5fb223cd6));
+}
+
+TEST(an_abandoned_file_leaves_the_old_one) {
+  const char *folder = temporary_folder(arena), *path = write_file(arena, folder, "kept", (kiln_bytes){"old", 3});
+  kiln_arena *attempt = kiln_arena_create(arena);
+  kiln_writer_write(kiln_writer_create(attempt, path), "new!", 4);
+  kiln_arena_destroy(attempt);
+  assert_same_bytes(kiln_file_map(arena, path), (kiln_bytes){"old", 3});
+
+  DIR *listing = opendir(folder);
+  assert_non_null(listing);
+  int count = 0;
+  while (readdir(listing)) count++;
+  closedir(listing);
+  assert_int_equal(count, 3); /* with "." and ".." */
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(contents_come_back_and_give_the_same_file),
+      cmocka_unit_test(a_narrowed_weight_is_stored_in_16_bits),
+      cmocka_unit_test(every_truncation_and_changed_byte_is_refused),
+      cmocka_unit_test(an_unknown_section_is_skipped_unless_required),
+      cmocka_unit_test(checksums_never_change),
+      cmocka_unit_test(an_abandoned_file_leaves_the_old_one),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
