@@ -93,20 +93,20 @@ bool kiln_ranges_corner_is_valid(const kiln_subject *subject, const kiln_ranges 
          !kiln_broken_requirement(solver->graph, solver->sizes, 0);
 }
 
-static void check_limits(const kiln_subject *subject, const kiln_ranges *ranges, const int64_t *symbols) {
-  for (int i = 0; i < subject->solver->symbol_count; i++) {
-    const kiln_symbol *symbol = kiln_symbol_at(subject->solver->graph->sizes, i);
-    if (symbols[i] >= symbol->least && symbols[i] <= symbol->most) continue;
-    kiln_raise(KILN_INVALID_ARGUMENT, "%s: %s cannot be %" PRId64 "; give %" PRId64 " to %" PRId64, ranges->label,
-               kiln_range_place(subject, ranges, symbol->input, symbol->index), symbols[i], symbol->least,
-               symbol->most);
-  }
+static void check_extent(const kiln_subject *subject, const kiln_ranges *ranges, int input) {
+  const kiln_input_range *range = &ranges->inputs[input];
+  double count = 1;
+  for (int i = 0; i < range->count && !range->holds_values; i++)
+    count *= (double)KILN_MAX(range->numbers[KILN_BOUND_MAX][i], 1);
+  if (count > 0x1p56)
+    kiln_raise(KILN_INVALID_ARGUMENT,
+               "%s lets input '%s' be %s, which is too large for any machine; give smaller sizes", ranges->label,
+               subject->model->graph.inputs.at[input].name, corner_string(subject, range, KILN_BOUND_MAX));
 }
 
 static void check_corner(const kiln_subject *subject, const kiln_ranges *ranges, kiln_bound bound) {
   kiln_solver *solver = subject->solver;
   const int64_t *symbols = kiln_ranges_symbols(subject, ranges, bound, NULL);
-  if (solver->graph->exact) check_limits(subject, ranges, symbols);
   if (!graph_applies(solver, symbols)) return;
   const kiln_requirement *broken = kiln_broken_requirement(solver->graph, solver->sizes, 0);
   if (!broken) return;
@@ -118,6 +118,7 @@ static void check_corner(const kiln_subject *subject, const kiln_ranges *ranges,
 }
 
 void kiln_ranges_check(const kiln_subject *subject, const kiln_ranges *ranges) {
+  for (int input = 0; input < subject->model->graph.inputs.count; input++) check_extent(subject, ranges, input);
   if (!subject->solver) return;
   check_corner(subject, ranges, KILN_BOUND_OPT);
   if (ranges->is_example) return;
