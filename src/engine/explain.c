@@ -36,7 +36,7 @@ static const char *culprits(const kiln_solver *solver, const kiln_model *model, 
   kiln_text text = {.arena = solver->arena};
   for (int i = 0, listed = 0; i < solver->symbol_count && listed < MOST_PLACES_LISTED; i++)
     if (involved[i])
-      kiln_print(&text, "%s%" PRId64 " for %s", listed++ ? " with " : "", symbols[i], symbol_place(solver, model, i));
+      kiln_print(&text, "%s%" PRId64 " for %s", listed++ ? " and " : "", symbols[i], symbol_place(solver, model, i));
   return text.length ? kiln_text_string(&text) : "these inputs";
 }
 

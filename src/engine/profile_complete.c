@@ -1,5 +1,5 @@
 /* Fills in the numbers that the caller left out. In order of trust they come from an equality that a node needs, from
- * another corner of the same axis, and from an axis of the same name. */
+ * an axis of the same name, and from another corner of the same axis. */
 #include <string.h>
 
 #include "engine/profile_ranges.h"
@@ -98,13 +98,23 @@ static const char *axis_name(const kiln_subject *subject, const kiln_ranges *ran
   return ranges->inputs[input].holds_values || index >= port->rank ? "" : port->dim_names[index];
 }
 
+/* Whether the source's range is whole, and agrees with what is known of the other. */
+static bool can_lend(const kiln_input_range *source, int source_index, const kiln_input_range *range, int index) {
+  for (int bound = 0; bound < 3; bound++) {
+    int64_t offered = source->numbers[bound][source_index], own = range->numbers[bound][index];
+    if (offered == KILN_UNKNOWN || (own != KILN_UNKNOWN && own != offered)) return false;
+  }
+  return true;
+}
+
 static bool copy_namesake(const kiln_subject *subject, kiln_ranges *ranges, int input, int index) {
+  kiln_input_range *range = &ranges->inputs[input];
   const char *name = axis_name(subject, ranges, input, index);
   for (int other = 0; name[0] && other < subject->model->graph.inputs.count; other++) {
     const kiln_input_range *source = &ranges->inputs[other];
     for (int i = 0; i < source->count; i++) {
-      if (!known_corners(source, i) || strcmp(axis_name(subject, ranges, other, i), name) != 0) continue;
-      for (int bound = 0; bound < 3; bound++) ranges->inputs[input].numbers[bound][index] = source->numbers[bound][i];
+      if (!can_lend(source, i, range, index) || strcmp(axis_name(subject, ranges, other, i), name) != 0) continue;
+      for (int bound = 0; bound < 3; bound++) range->numbers[bound][index] = source->numbers[bound][i];
       return true;
     }
   }
@@ -115,7 +125,7 @@ static bool copy_namesake(const kiln_subject *subject, kiln_ranges *ranges, int 
 static bool follow_names(const kiln_subject *subject, kiln_ranges *ranges) {
   for (int input = 0; input < subject->model->graph.inputs.count; input++)
     for (int i = 0; i < ranges->inputs[input].count; i++)
-      if (!known_corners(&ranges->inputs[input], i) && copy_namesake(subject, ranges, input, i)) return true;
+      if (known_corners(&ranges->inputs[input], i) < 3 && copy_namesake(subject, ranges, input, i)) return true;
   return false;
 }
 
@@ -164,7 +174,7 @@ static bool has_unknowns(const kiln_subject *subject, const kiln_ranges *ranges)
 void kiln_ranges_complete(const kiln_subject *subject, kiln_ranges *ranges) {
   if (ranges->is_example) follow_corners(subject, ranges);
   while (has_unknowns(subject, ranges))
-    if (!follow_equalities(subject, ranges) && !follow_corners(subject, ranges) && !follow_names(subject, ranges))
+    if (!follow_equalities(subject, ranges) && !follow_names(subject, ranges) && !follow_corners(subject, ranges))
       break;
 
   for (int input = 0; input < subject->model->graph.inputs.count; input++) {

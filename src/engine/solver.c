@@ -1,6 +1,7 @@
 #include "engine/solver.h"
 
 #include <limits.h>
+#include <string.h>
 
 /* Networks downsample by at most this much, so a size that fits lies within it. */
 enum { SCAN_RADIUS = 128 };
@@ -148,10 +149,16 @@ static bool join_pairs(const kiln_requirement *list, int count, const int64_t *s
   return grew;
 }
 
-/* The symbols that have to move together with `seed`, since they are equal to it and must stay so. */
-static bool *group_of(const kiln_solver *solver, const int64_t *symbols, int seed) {
+/* The symbols that have to move together with `seed`, since they are equal to it and must stay so. Requirements do
+ * not always show that plainly, so equal axes of one name may be taken along too. */
+static bool *group_of(const kiln_solver *solver, const int64_t *symbols, int seed, bool with_namesakes) {
   const kiln_graph *graph = solver->graph;
   bool *group = KILN_NEW(solver->arena, bool, solver->symbol_count);
+  const char *name = kiln_symbol_at(graph->sizes, seed)->name;
+  for (int i = 0; i < solver->symbol_count && with_namesakes; i++) {
+    const kiln_symbol *other = kiln_symbol_at(graph->sizes, i);
+    group[i] = other->kind == KILN_SYMBOL_AXIS && symbols[i] == symbols[seed] && strcmp(other->name, name) == 0;
+  }
   group[seed] = true;
   while (join_pairs(graph->requirements.at, graph->requirements.count, symbols, group) ||
          join_pairs(graph->assumptions.at, graph->assumptions.count, symbols, group)) {
@@ -193,8 +200,8 @@ static int list_candidates(kiln_solver *solver, const kiln_requirement *target, 
 }
 
 static move best_move_of(kiln_solver *solver, const kiln_requirement *target, const int64_t *symbols, int seed,
-                         kiln_bound bound) {
-  move best = {.moved = group_of(solver, symbols, seed), .broken = INT_MAX};
+                         const bool *group, kiln_bound bound) {
+  move best = {.moved = group, .broken = INT_MAX};
   for (int i = 0; i < solver->symbol_count; i++) best.moved_count += best.moved[i];
   const kiln_symbol *symbol = kiln_symbol_at(solver->graph->sizes, seed);
   int64_t *trial = copy_symbols(solver, symbols), values[MOST_CANDIDATES];
@@ -231,7 +238,12 @@ bool kiln_solver_repair(kiln_solver *solver, int64_t *symbols, kiln_bound bound)
     move best = {.broken = INT_MAX};
     for (int seed = 0; seed < solver->symbol_count; seed++) {
       if (!involved[seed]) continue;
-      move candidate = best_move_of(solver, target, symbols, seed, bound);
+      const bool *wide = group_of(solver, symbols, seed, true), *narrow = group_of(solver, symbols, seed, false);
+      move candidate = best_move_of(solver, target, symbols, seed, wide, bound);
+      if (candidate.broken && memcmp(wide, narrow, (size_t)solver->symbol_count) != 0) {
+        move alone = best_move_of(solver, target, symbols, seed, narrow, bound);
+        if (alone.broken < candidate.broken) candidate = alone;
+      }
       if (is_no_worse(&candidate, &best)) best = candidate;
     }
     if (best.broken == INT_MAX) return false;
