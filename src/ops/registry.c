@@ -7,7 +7,9 @@
 #define FAMILIES(X) \
   X(activation)     \
   X(cast)           \
+  X(control)        \
   X(convolution)    \
+  X(detection)      \
   X(einsum)         \
   X(elementwise)    \
   X(gather)         \
@@ -20,10 +22,14 @@
   X(pooling)        \
   X(random)         \
   X(rearrange)      \
+  X(recurrent)      \
   X(reduction)      \
+  X(region)         \
   X(resize)         \
   X(scatter)        \
   X(selection)      \
+  X(sequence)       \
+  X(signal)         \
   X(slicing)        \
   X(softmax)
 
