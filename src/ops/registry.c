@@ -4,33 +4,38 @@
 #include "ops/operator.h"
 
 /* X(name) stands for the array kiln_<name>_operators. */
-#define FAMILIES(X) \
-  X(activation)     \
-  X(cast)           \
-  X(control)        \
-  X(convolution)    \
-  X(detection)      \
-  X(einsum)         \
-  X(elementwise)    \
-  X(gather)         \
-  X(generator)      \
-  X(grid)           \
-  X(matrix)         \
-  X(ngram)          \
-  X(normalization)  \
-  X(padding)        \
-  X(pooling)        \
-  X(random)         \
-  X(rearrange)      \
-  X(recurrent)      \
-  X(reduction)      \
-  X(region)         \
-  X(resize)         \
-  X(scatter)        \
-  X(selection)      \
-  X(sequence)       \
-  X(signal)         \
-  X(slicing)        \
+#define FAMILIES(X)      \
+  X(activation)          \
+  X(attention)           \
+  X(cast)                \
+  X(control)             \
+  X(convolution)         \
+  X(detection)           \
+  X(einsum)              \
+  X(elementwise)         \
+  X(gather)              \
+  X(generator)           \
+  X(grid)                \
+  X(matrix)              \
+  X(microsoft_attention) \
+  X(microsoft_fused)     \
+  X(ngram)               \
+  X(normalization)       \
+  X(padding)             \
+  X(pooling)             \
+  X(quantization)        \
+  X(quantized)           \
+  X(random)              \
+  X(rearrange)           \
+  X(recurrent)           \
+  X(reduction)           \
+  X(region)              \
+  X(resize)              \
+  X(scatter)             \
+  X(selection)           \
+  X(sequence)            \
+  X(signal)              \
+  X(slicing)             \
   X(softmax)
 
 #define DECLARE(name) extern const kiln_operator kiln_##name##_operators[];
