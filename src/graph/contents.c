@@ -1,34 +1,79 @@
 /* Carries symbolic sizes through small integer tensors, so that a model's shape arithmetic is done at build. */
+#include "graph/contents.h"
+
 #include "graph/emit.h"
 
-static bool element_at(const kiln_value *value, const int64_t *position, kiln_size *out);
+static void unravel(const kiln_shape *shape, int64_t index, int64_t *out_position) {
+  for (int i = shape->rank - 1; i >= 0; i--) {
+    out_position[i] = index % shape->dims[i].constant;
+    index /= shape->dims[i].constant;
+  }
+}
 
-static bool viewed_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
-  const kiln_value *x = value->inputs[0];
+int64_t kiln_element_index(const kiln_value *value, const int64_t *position) {
+  if (!kiln_shape_is_constant(&value->shape) || kiln_shape_count(&value->shape).constant > KILN_MAX_CONTENTS) return -1;
+  int64_t index = 0;
+  for (int i = 0; i < kiln_rank(value); i++) {
+    if (position[i] < 0 || position[i] >= kiln_dim(value, i).constant) return -1;
+    index = index * kiln_dim(value, i).constant + position[i];
+  }
+  return index;
+}
+
+static const kiln_value *viewed_source(const kiln_value *value, const int64_t *position, int64_t *out_position) {
   const kiln_view *view = value->as.view;
-  int64_t inner[KILN_MAX_RANK];
-  for (int a = 0; a < kiln_rank(x); a++) {
+  for (int a = 0; a < kiln_rank(value->inputs[0]); a++) {
     kiln_size at = view->start[a];
     for (int i = 0; i < kiln_rank(value); i++)
       if (view->source[i] == a) at = kiln_size_add(at, kiln_size_times(view->step[i], position[i]));
-    if (!kiln_size_is_constant(at)) return false;
-    inner[a] = at.constant;
+    if (!kiln_size_is_constant(at)) return NULL;
+    out_position[a] = at.constant;
   }
-  return element_at(x, inner, out);
+  return value->inputs[0];
 }
 
-/* Views and ramps of any size can be looked into. */
-static bool element_at(const kiln_value *value, const int64_t *position, kiln_size *out) {
-  if (value->contents) {
-    int64_t index = 0;
-    for (int i = 0; i < kiln_rank(value); i++) {
-      if (position[i] < 0 || position[i] >= kiln_dim(value, i).constant) return false;
-      index = index * kiln_dim(value, i).constant + position[i];
-    }
-    *out = value->contents[index];
-    return true;
+static const kiln_value *reshaped_source(const kiln_value *value, const int64_t *position, int64_t *out_position) {
+  const kiln_value *x = value->inputs[0];
+  int64_t index = kiln_element_index(value, position);
+  if (index < 0 || !kiln_shape_is_constant(&x->shape)) return NULL;
+  unravel(&x->shape, index, out_position);
+  return x;
+}
+
+static const kiln_value *joined_source(const kiln_value *value, const int64_t *position, int64_t *out_position) {
+  int axis = value->as.axis;
+  for (int i = 0; i < kiln_rank(value); i++) out_position[i] = position[i];
+  for (int i = 0; i < value->input_count; i++) {
+    kiln_size length = kiln_dim(value->inputs[i], axis);
+    if (!kiln_size_is_constant(length)) return NULL;
+    if (out_position[axis] < length.constant) return value->inputs[i];
+    out_position[axis] -= length.constant;
   }
-  if (value->primitive == KILN_VIEW) return viewed_element(value, position, out);
+  return NULL;
+}
+
+const kiln_value *kiln_element_source(const kiln_value *value, const int64_t *position, int64_t *out_position) {
+  switch (value->primitive) {
+  case KILN_VIEW: return viewed_source(value, position, out_position);
+  case KILN_RESHAPE: return reshaped_source(value, position, out_position);
+  case KILN_CONCAT: return joined_source(value, position, out_position);
+  default: return NULL;
+  }
+}
+
+static bool moved_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
+  int64_t inner[KILN_MAX_RANK];
+  const kiln_value *source = kiln_element_source(value, position, inner);
+  return source && kiln_element_size(source, inner, out);
+}
+
+bool kiln_element_size(const kiln_value *value, const int64_t *position, kiln_size *out) {
+  if (value->contents) {
+    int64_t index = kiln_element_index(value, position);
+    if (index >= 0) *out = value->contents[index];
+    return index >= 0;
+  }
+  if (value->primitive == KILN_VIEW) return moved_element(value, position, out);
   if (value->primitive != KILN_RAMP) return false;
   *out = value->as.ramp->offset;
   for (int i = 0; i < kiln_rank(value); i++)
@@ -79,23 +124,12 @@ static bool stays_in_type(const kiln_value *value, const kiln_size *operands, ki
 }
 
 static bool mapped_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
+  if (value->as.op == KILN_OP_CAST && value->dtype != KILN_BOOL && kiln_is_float(value->inputs[0]->dtype))
+    return kiln_truncated_element(value->inputs[0], position, out);
   kiln_size operands[3] = {0};
   for (int i = 0; i < value->input_count; i++)
-    if (!element_at(value->inputs[i], position, &operands[i])) return false;
+    if (!kiln_element_size(value->inputs[i], position, &operands[i])) return false;
   return apply(value, operands, out) && stays_in_type(value, operands, *out);
-}
-
-static bool joined_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
-  int64_t inner[KILN_MAX_RANK];
-  int axis = value->as.axis;
-  for (int i = 0; i < kiln_rank(value); i++) inner[i] = position[i];
-  for (int i = 0; i < value->input_count; i++) {
-    kiln_size length = kiln_dim(value->inputs[i], axis);
-    if (!kiln_size_is_constant(length)) return false;
-    if (inner[axis] < length.constant) return element_at(value->inputs[i], inner, out);
-    inner[axis] -= length.constant;
-  }
-  return false;
 }
 
 static bool taken_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
@@ -103,19 +137,12 @@ static bool taken_element(const kiln_value *value, const int64_t *position, kiln
   int64_t inner[KILN_MAX_RANK];
   for (int i = 0; i < count; i++) {
     kiln_size index, length = kiln_dim(value->inputs[0], i);
-    if (!element_at(value->inputs[1 + i], position, &index) || !kiln_size_is_constant(index)) return false;
+    if (!kiln_element_size(value->inputs[1 + i], position, &index) || !kiln_size_is_constant(index)) return false;
     if (index.constant < 0 || index.constant >= kiln_size_least(length)) return false;
     inner[i] = index.constant;
   }
   for (int i = 0; i < kiln_rank(value); i++) inner[count + i] = position[i];
-  return element_at(value->inputs[0], inner, out);
-}
-
-static void unravel(const kiln_shape *shape, int64_t index, int64_t *out_position) {
-  for (int i = shape->rank - 1; i >= 0; i--) {
-    out_position[i] = index % shape->dims[i].constant;
-    index /= shape->dims[i].constant;
-  }
+  return kiln_element_size(value->inputs[0], inner, out);
 }
 
 static bool reduced_element(const kiln_value *value, const int64_t *position, kiln_size *out) {
@@ -149,13 +176,10 @@ static bool infer_element(const kiln_value *value, int64_t index, kiln_size *out
     *out = kiln_size_of(scalar.i);
     return true;
   }
-  case KILN_RAMP:
-  case KILN_VIEW: return element_at(value, position, out);
+  case KILN_RAMP: return kiln_element_size(value, position, out);
+  case KILN_VIEW:
   case KILN_RESHAPE:
-    if (!value->inputs[0]->contents) return false;
-    *out = value->inputs[0]->contents[index];
-    return true;
-  case KILN_CONCAT: return joined_element(value, position, out);
+  case KILN_CONCAT: return moved_element(value, position, out);
   case KILN_MAP: return mapped_element(value, position, out);
   case KILN_TAKE: return taken_element(value, position, out);
   case KILN_REDUCE: return reduced_element(value, position, out);

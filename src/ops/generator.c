@@ -1,6 +1,4 @@
 /* Operators that make a tensor from attributes, sizes or positions. */
-#include <math.h>
-
 #include "ops/operands.h"
 
 static kiln_value *attribute_literal(kiln_graph *graph, const kiln_attribute *attribute) {
@@ -55,25 +53,7 @@ static kiln_size integer_range_length(kiln_graph *graph, kiln_size start, kiln_s
   return kiln_size_max(kiln_size_select(kiln_size_less(zero, delta), forward, backward), zero);
 }
 
-/* Whether a float scalar is a whole constant or a cast of a size. Exporters spell arange(width, dtype=float) so. */
-static bool is_whole(const kiln_value *x, kiln_size *out_size) {
-  kiln_scalar constant;
-  if (kiln_is_uniform(x, &constant)) {
-    if (!(fabs(constant.f) < 0x1p53) || constant.f != floor(constant.f)) return false;
-    *out_size = kiln_size_of((int64_t)constant.f);
-    return true;
-  }
-  x = kiln_view_root(x);
-  if (!kiln_is_map(x, KILN_OP_CAST) || !x->inputs[0]->contents) return false;
-  *out_size = x->inputs[0]->contents[0];
-  return kiln_size_is(kiln_shape_count(&x->shape), 1);
-}
-
 static kiln_size float_range_length(kiln_site *site, kiln_value *start, kiln_value *limit, kiln_value *delta) {
-  kiln_size whole[3];
-  if (is_whole(start, &whole[0]) && is_whole(limit, &whole[1]) && is_whole(delta, &whole[2]))
-    return integer_range_length(site->graph, whole[0], whole[1], whole[2]);
-
   kiln_value *span = kiln_cast(kiln_sub(kiln_widen(limit), kiln_widen(start)), KILN_FLOAT64);
   kiln_value *steps = kiln_cast(kiln_unary(KILN_OP_CEIL, kiln_div(span, kiln_cast(delta, KILN_FLOAT64))), KILN_INT64);
   /* One number comes back: the length, or -1 for a delta of 0. */
