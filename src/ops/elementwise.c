@@ -40,6 +40,12 @@ static void lower_mean(kiln_site *site) {
   site->outputs[0] = kiln_cast(kiln_div(sum, kiln_like(sum, site->input_count)), site->inputs[0]->dtype);
 }
 
+/* Alone among the transcendental functions, it takes integers too. */
+static void lower_erf(kiln_site *site) {
+  kiln_value *x = site->inputs[0];
+  site->outputs[0] = kiln_cast(kiln_unary(KILN_OP_ERF, kiln_is_integer(x->dtype) ? kiln_as_real(x) : x), x->dtype);
+}
+
 static void lower_reciprocal(kiln_site *site) {
   kiln_value *x = kiln_expect_float(site->inputs[0], "the input");
   site->outputs[0] = kiln_div(kiln_like(x, 1), x);
@@ -127,7 +133,7 @@ const kiln_operator kiln_elementwise_operators[] = {
     {"Cosh", 1, 1, lower_map, KILN_OP_COSH},
     {"Div", 2, 2, lower_map, KILN_OP_DIV, .limits = "An integer divided by 0 gives 0."},
     {"Equal", 2, 2, lower_map, KILN_OP_EQUAL},
-    {"Erf", 1, 1, lower_map, KILN_OP_ERF},
+    {"Erf", 1, 1, lower_erf},
     {"Exp", 1, 1, lower_map, KILN_OP_EXP},
     {"Floor", 1, 1, lower_map, KILN_OP_FLOOR},
     {"Greater", 2, 2, lower_swapped, KILN_OP_LESS},
