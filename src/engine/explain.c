@@ -51,9 +51,11 @@ const char *kiln_explain_requirement(kiln_solver *solver, const kiln_model *mode
                         symbol_place(solver, model, pair[0]), symbol_place(solver, model, pair[1]), who,
                         symbols[pair[0]], symbols[pair[1]]);
   kiln_size_evaluate(solver->graph->sizes, symbols, solver->sizes);
-  return kiln_sprintf(arena, "%s cannot take %s: %s, but they are %" PRId64 " and %" PRId64, who,
-                      culprits(solver, model, broken, symbols), broken->what,
-                      kiln_size_value(broken->left, solver->sizes), kiln_size_value(broken->right, solver->sizes));
+  const char *rule =
+      kiln_sprintf(arena, "%s cannot take %s: %s", who, culprits(solver, model, broken, symbols), broken->what);
+  int64_t left = kiln_size_value(broken->left, solver->sizes), right = kiln_size_value(broken->right, solver->sizes);
+  if (broken->single) return kiln_sprintf(arena, "%s, but it is %" PRId64, rule, left);
+  return kiln_sprintf(arena, "%s, but they are %" PRId64 " and %" PRId64, rule, left, right);
 }
 
 const bool *kiln_requirement_inputs(const kiln_solver *solver, const kiln_model *model,

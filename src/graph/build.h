@@ -15,6 +15,8 @@ enum { KILN_MAX_CONTENTS = 64 };
 /* Raises now if `holds` is provably false, and otherwise checks it for each shape. The message reads "<what>, but they
  * are <left> and <right>". `what` must outlive the graph. */
 void kiln_require(kiln_graph *graph, kiln_size holds, kiln_size left, kiln_size right, const char *what);
+/* The same for a condition on one size: "<what>, but it is <size>". */
+void kiln_require_of(kiln_graph *graph, kiln_size holds, kiln_size size, const char *what);
 /* Returns the simpler of the two. */
 kiln_size kiln_require_equal(kiln_graph *graph, kiln_size left, kiln_size right, const char *what);
 /* Whether the caller may build on `holds`: it is proven, or it is recorded as an assumption. Assume only what nearly

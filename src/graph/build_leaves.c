@@ -11,9 +11,12 @@ static bool is_new_condition(kiln_graph *graph, kiln_size holds, bool assumed) {
 
 void kiln_graph_require(kiln_graph *graph, kiln_requirement requirement) {
   if (kiln_size_least(requirement.holds) > 0) return;
-  if (kiln_size_most(requirement.holds) < 1)
-    KILN_INVALID("%s, but they are %s and %s; check the shapes in the model", requirement.what,
-                 kiln_size_string(graph->arena, requirement.left), kiln_size_string(graph->arena, requirement.right));
+  if (kiln_size_most(requirement.holds) < 1) {
+    const char *left = kiln_size_string(graph->arena, requirement.left);
+    if (requirement.single) KILN_INVALID("%s, but it is %s; check the shapes in the model", requirement.what, left);
+    KILN_INVALID("%s, but they are %s and %s; check the shapes in the model", requirement.what, left,
+                 kiln_size_string(graph->arena, requirement.right));
+  }
   if (is_new_condition(graph, requirement.holds, false)) KILN_PUSH(graph->arena, graph->requirements, requirement);
 }
 
@@ -27,6 +30,10 @@ bool kiln_graph_assume(kiln_graph *graph, kiln_requirement assumption) {
 void kiln_require(kiln_graph *graph, kiln_size holds, kiln_size left, kiln_size right, const char *what) {
   bool equality = kiln_size_least(holds) < 1 && kiln_size_same(holds, kiln_size_equal(left, right));
   kiln_graph_require(graph, (kiln_requirement){holds, left, right, equality, what, graph->origin});
+}
+
+void kiln_require_of(kiln_graph *graph, kiln_size holds, kiln_size size, const char *what) {
+  kiln_graph_require(graph, (kiln_requirement){holds, size, .what = what, .node = graph->origin, .single = true});
 }
 
 kiln_size kiln_size_simpler(kiln_size a, kiln_size b) {

@@ -171,6 +171,7 @@ typedef struct {
   bool equality;         /* `holds` is, or is implied by, left == right */
   const char *what;      /* reads as "<what>, but they are <left> and <right>", such as "the inner sizes must match" */
   const kiln_node *node; /* NULL if it is no one node's */
+  bool single;           /* there is only one size to quote: "<what>, but it is <left>" */
 } kiln_requirement;
 
 struct kiln_graph {

@@ -47,7 +47,7 @@ static const char *const delta_rule = "'delta' must differ from zero";
 
 static kiln_size integer_range_length(kiln_graph *graph, kiln_size start, kiln_size limit, kiln_size delta) {
   kiln_size zero = kiln_size_of(0);
-  kiln_require(graph, kiln_size_not(kiln_size_equal(delta, zero)), delta, zero, delta_rule);
+  kiln_require_of(graph, kiln_size_not(kiln_size_equal(delta, zero)), delta, delta_rule);
   kiln_size forward = kiln_size_ceil_div(kiln_size_sub(limit, start), delta);
   kiln_size backward = kiln_size_ceil_div(kiln_size_sub(start, limit), kiln_size_sub(zero, delta));
   return kiln_size_max(kiln_size_select(kiln_size_less(zero, delta), forward, backward), zero);
@@ -60,7 +60,7 @@ static kiln_size float_range_length(kiln_site *site, kiln_value *start, kiln_val
   kiln_value *stuck = kiln_equal(delta, kiln_like(delta, 0));
   kiln_value *answer = kiln_select(stuck, kiln_like(steps, -1), kiln_max(steps, kiln_like(steps, 0)));
   kiln_size length = kiln_need_size(site, answer, "the length"), zero = kiln_size_of(0);
-  kiln_require(site->graph, kiln_size_at_most(zero, length), zero, zero, delta_rule);
+  kiln_require_of(site->graph, kiln_size_at_most(zero, length), zero, delta_rule);
   return kiln_size_max(length, zero);
 }
 

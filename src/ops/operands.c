@@ -48,7 +48,11 @@ void kiln_expect_at_most(kiln_graph *graph, kiln_size left, kiln_size right, con
 }
 
 void kiln_expect_not_negative(kiln_graph *graph, kiln_size size, const char *what) {
-  kiln_require(graph, kiln_size_at_most(kiln_size_of(0), size), size, kiln_size_of(0), what);
+  kiln_require_of(graph, kiln_size_at_most(kiln_size_of(0), size), size, what);
+}
+
+void kiln_expect_positive(kiln_graph *graph, kiln_size size, const char *what) {
+  kiln_require_of(graph, kiln_size_less(kiln_size_of(0), size), size, what);
 }
 
 void kiln_expect_same_shape(const kiln_value *x, const kiln_shape *shape, const char *what) {

@@ -19,6 +19,7 @@ void kiln_expect_entries(int given, int count, const char *what, const char *eac
 /* Like kiln_require, so `what` is a whole clause that outlives the graph. */
 void kiln_expect_at_most(kiln_graph *graph, kiln_size left, kiln_size right, const char *what);
 void kiln_expect_not_negative(kiln_graph *graph, kiln_size size, const char *what);
+void kiln_expect_positive(kiln_graph *graph, kiln_size size, const char *what);
 void kiln_expect_same_shape(const kiln_value *x, const kiln_shape *shape, const char *what);
 /* Requires that the division is exact, and returns the quotient. */
 kiln_size kiln_exact_quotient(kiln_graph *graph, kiln_size size, kiln_size divisor, const char *what);

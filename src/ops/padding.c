@@ -31,8 +31,8 @@ static kiln_value *fold_positions(kiln_value *positions, kiln_size length, int m
 static kiln_value *continue_axis(kiln_value *x, int axis, margins sides, int mode) {
   kiln_size length = kiln_dim(x, axis), added = kiln_size_add(sides.before, sides.after), zero = kiln_size_of(0);
   if (kiln_size_is(added, 0)) return x;
-  kiln_require(x->graph, kiln_size_or(kiln_size_less(zero, length), kiln_size_equal(added, zero)), length, added,
-               "unless the mode is 'constant', an axis that is empty must have no padding");
+  kiln_require_of(x->graph, kiln_size_or(kiln_size_less(zero, length), kiln_size_equal(added, zero)), length,
+                  "unless the mode is 'constant', the length of a padded axis must be at least one");
   kiln_layout ramp = {.offset = kiln_size_sub(zero, sides.before), .strides = {kiln_size_of(1)}};
   kiln_value *positions = kiln_ramp(x->graph, &KILN_SHAPE(kiln_size_add(length, added)), &ramp);
   return kiln_gather(x, axis, fold_positions(positions, length, mode), false);

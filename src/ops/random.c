@@ -80,8 +80,7 @@ static void lower_multinomial(kiln_site *site) {
   kiln_value *logits = kiln_widen(kiln_expect_rank(kiln_expect_float(site->inputs[0], "the input"), 2, "the input"));
   kiln_size samples = kiln_size_of(kiln_attribute_int(site, "sample_size", 1)), one = kiln_size_of(1);
   kiln_expect_not_negative(site->graph, samples, "'sample_size' must be at least zero");
-  kiln_require(site->graph, kiln_size_at_most(one, kiln_dim(logits, 1)), kiln_dim(logits, 1), one,
-               "the number of classes must be at least one");
+  kiln_expect_positive(site->graph, kiln_dim(logits, 1), "the number of classes must be at least one");
   kiln_dtype dtype = kiln_attribute_dtype(site, "dtype", KILN_INT32);
   if (!kiln_is_integer(dtype)) KILN_REJECT("'dtype' is %s; use int32 or int64", kiln_dtype_name(dtype));
 

@@ -16,8 +16,7 @@ static reshape_entry read_entry(kiln_graph *graph, const kiln_shape *from, int a
   if (copies_axis || kiln_assume(graph, kiln_size_at_most(allow_zero ? zero : one, entry)))
     return (reshape_entry){entry, zero};
 
-  kiln_require(graph, kiln_size_at_most(minus_one, entry), entry, minus_one,
-               "each entry of the shape must be at least -1");
+  kiln_require_of(graph, kiln_size_at_most(minus_one, entry), entry, "each entry of the shape must be at least -1");
   kiln_size inferred = kiln_size_equal(entry, minus_one), length = kiln_size_select(inferred, one, entry);
   if (allow_zero) return (reshape_entry){length, inferred};
   if (axis < from->rank)
@@ -41,8 +40,8 @@ static void lower_reshape(kiln_site *site) {
     inferred[axis] = entry.inferred;
     inferred_count = kiln_size_add(inferred_count, entry.inferred);
   }
-  kiln_expect_at_most(site->graph, inferred_count, kiln_size_of(1),
-                      "the number of -1 entries in the shape must be at most one");
+  kiln_require_of(site->graph, kiln_size_at_most(inferred_count, kiln_size_of(1)), inferred_count,
+                  "the number of -1 entries in the shape must be at most one");
 
   kiln_size rest = kiln_size_div(kiln_shape_count(&x->shape), kiln_shape_count(&shape));
   for (int axis = 0; axis < shape.rank; axis++)

@@ -54,7 +54,7 @@ static void lower_arg_extreme(kiln_site *site) {
   kiln_value *x = site->inputs[0];
   int axis = kiln_axis_attribute(site, 0, kiln_rank(x));
   kiln_size length = kiln_dim(x, axis), one = kiln_size_of(1);
-  kiln_require(site->graph, kiln_size_at_most(one, length), length, one, "the length of the axis must be at least one");
+  kiln_expect_positive(site->graph, length, "the length of the axis must be at least one");
   bool last = kiln_attribute_int(site, "select_last_index", 0);
   kiln_value *index = kiln_reduce(last ? kiln_reverse(x, axis) : x, (kiln_reduction)site->variant, kiln_axis_bit(axis));
   if (last) index = kiln_sub(kiln_size_scalar(site->graph, kiln_size_sub(length, one)), index);
