@@ -57,33 +57,14 @@ static void allocate(kiln_arena *arena, step *target) {
   target->array.data = kiln_allocate(arena, count, bytes);
 }
 
-/* Gives a step a dense copy of `from`, in its own type. The two have one element count. */
-static void copy_into(kiln_arena *arena, step *target, const kiln_array *from) {
-  allocate(arena, target);
-  kiln_array to = kiln_array_dense(target->array.dtype, from->rank, from->dims, target->array.data);
-  kiln_array_copy(&to, from);
-}
-
-/* The weight that a literal shows, as it is stored; an engine file may have narrowed it. */
-static kiln_array stored_literal(const kiln_value *value) {
-  kiln_array array = dense_array_of(value, value->as.literal.data);
-  const kiln_weight *weight = value->as.literal.weight;
-  if (weight && weight->data == array.data) array.dtype = weight->data_dtype;
-  return array;
-}
-
-static void evaluate_literal(kiln_arena *arena, step *target) {
-  kiln_array stored = stored_literal(target->value);
-  if (stored.dtype == target->array.dtype) target->array = stored;
-  else copy_into(arena, target, &stored);
-}
-
 static void evaluate_view(kiln_arena *arena, step *target) {
   step *input = target->inputs[0];
   kiln_layout before = {0}, after;
   for (int axis = 0; axis < input->array.rank; axis++) before.strides[axis] = kiln_size_of(input->array.strides[axis]);
   if (!kiln_layout_through(target->value, &before, &after)) {
-    copy_into(arena, target, &input->array);
+    allocate(arena, target);
+    kiln_array dense = dense_array_of(input->value, target->array.data);
+    kiln_array_copy(&dense, &input->array);
     return;
   }
   for (int axis = 0; axis < target->array.rank; axis++) target->array.strides[axis] = after.strides[axis].constant;
@@ -144,7 +125,7 @@ kiln_array kiln_constant_evaluate(kiln_arena *arena, const kiln_value *value) {
     step *target = *item;
     target->array = dense_array_of(target->value, NULL);
     if (!kiln_array_count(&target->array)) allocate(arena, target);
-    else if (target->value->primitive == KILN_LITERAL) evaluate_literal(arena, target);
+    else if (target->value->primitive == KILN_LITERAL) target->array.data = (void *)target->value->as.literal.data;
     else if (kiln_is_view(target->value)) evaluate_view(arena, target);
     else compute(arena, target);
     for (int i = 0; i < target->value->input_count; i++) release(target->inputs[i]);
@@ -156,8 +137,9 @@ void kiln_constant_evict(const kiln_value *value) {
   kiln_arena *scratch = kiln_arena_create(value->graph->arena);
   step_list steps = list_steps(scratch, value);
   KILN_EACH(item, steps) {
-    if ((*item)->value->primitive != KILN_LITERAL) continue;
-    kiln_array stored = stored_literal((*item)->value);
+    const kiln_value *leaf = (*item)->value;
+    if (leaf->primitive != KILN_LITERAL) continue;
+    kiln_array stored = dense_array_of(leaf, leaf->as.literal.data);
     kiln_file_evict(stored.data, (size_t)kiln_array_count(&stored) * kiln_dtype_bytes(stored.dtype));
   }
   kiln_arena_destroy(scratch);
