@@ -128,7 +128,7 @@ static int64_t scan_setting(const kiln_site *site, const char *name, int index, 
 }
 
 static body_call read_scan(kiln_site *site, int first_input) {
-  int operand_count = site->input_count - first_input;
+  int operand_count = KILN_MAX(site->input_count - first_input, 0);
   int scanned_count = (int)kiln_attribute_count(site, "num_scan_inputs", 1, 0);
   if (scanned_count > operand_count)
     KILN_REJECT("attribute 'num_scan_inputs' is %d, but there are only %d inputs", scanned_count, operand_count);
@@ -230,6 +230,6 @@ const kiln_operator kiln_control_operators[] = {
      .limits = "If the branches differ in rank or give sequences, the engine is specialised by the condition."},
     {"Loop", 0, KILN_VARIADIC, lower_loop, .takes_sequences = true, .waits = true,
      .limits = "One that carries a sequence or changes a rank is unrolled, to at most 4096 trips."},
-    {"Scan", 0, KILN_VARIADIC, lower_scan, .waits = true},
+    {"Scan", 0, KILN_VARIADIC, lower_scan, .takes_sequences = true, .waits = true},
     {0},
 };

@@ -203,7 +203,7 @@ static void lower_col2im(kiln_site *site) {
   site->outputs[0] = sum_blocks(blocks, &sliding, image.at);
 }
 
-static const char spatial_limit[] = "1 to 3 spatial axes";
+static const char spatial_limit[] = "1 to 3 spatial axes.";
 
 const kiln_operator kiln_convolution_operators[] = {
     {"Col2Im", 3, 3, lower_col2im, .limits = spatial_limit},

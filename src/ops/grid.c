@@ -103,6 +103,6 @@ static void lower_affine_grid(kiln_site *site) {
 
 const kiln_operator kiln_grid_operators[] = {
     {"AffineGrid", 2, 2, lower_affine_grid},
-    {"GridSample", 2, 2, lower_grid_sample, .limits = "1 to 3 spatial axes"},
+    {"GridSample", 2, 2, lower_grid_sample, .limits = "1 to 3 spatial axes."},
     {0},
 };

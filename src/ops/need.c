@@ -66,6 +66,11 @@ static _Noreturn void abandon(kiln_attempt *attempt) {
   kiln_raise(KILN_INTERNAL_ERROR, "lowering must start again");
 }
 
+static _Noreturn void decline_changing(kiln_attempt *attempt) {
+  attempt->needs_trips = true;
+  KILN_DECLINE("an axis or a rank changes in the course of a run; make the operand that gives it a constant");
+}
+
 static bool may_pin_value(const kiln_value *input) {
   if (!kiln_shape_is_constant(&input->shape)) return kiln_rank(input) <= 1;
   return kiln_shape_count(&input->shape).constant <= KILN_MAX_FOLDED;
@@ -83,6 +88,7 @@ static _Noreturn void pin(kiln_site *site, ancestry *a) {
     if (symbol->kind == KILN_SYMBOL_ELEMENT) a->inputs[symbol->input] = true;
     if (symbol->kind == KILN_SYMBOL_AXIS) grew = roles[symbol->input].pins_shape = true;
   }
+  if (a->iterative) decline_changing(attempt);
   for (int i = 0; i < attempt->model->graph.inputs.count; i++) {
     if (!a->inputs[i]) continue;
     if (!may_pin_value(attempt->inputs[i]))
@@ -90,8 +96,7 @@ static _Noreturn void pin(kiln_site *site, ancestry *a) {
                    attempt->model->graph.inputs.at[i].name);
     grew = roles[i].pins_shape = roles[i].pins_value = true;
   }
-  if (!grew || a->iterative)
-    KILN_DECLINE("an axis or a rank changes in the course of a run; make the operand that gives it a constant");
+  if (!grew) decline_changing(attempt);
   abandon(attempt);
 }
 

@@ -162,7 +162,7 @@ static void lower_global_max_pool(kiln_site *site) {
   site->outputs[0] = kiln_reduce(site->inputs[0], KILN_MAXIMUM, spatial_axes(site->inputs[0]));
 }
 
-static const char spatial_limit[] = "1 to 3 spatial axes";
+static const char spatial_limit[] = "1 to 3 spatial axes.";
 
 const kiln_operator kiln_pooling_operators[] = {
     {"AveragePool", 1, 1, lower_average_pool, .limits = spatial_limit},

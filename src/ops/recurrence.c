@@ -1,6 +1,7 @@
 #include "ops/recurrence.h"
 
 #include "ops/arrange.h"
+#include "ops/scope.h"
 
 enum { MAX_UNROLLED_TRIPS = 4096 };
 
@@ -54,7 +55,7 @@ static kiln_value **unroll(kiln_site *site, const kiln_recurrence *recurrence) {
     if (trip.again && !kiln_need_ints(site, trip.again).at[0]) break;
     if (count == MAX_UNROLLED_TRIPS)
       KILN_DECLINE(
-          "a loop whose state is a sequence, or changes its rank, may make %d trips; use a scan output instead",
+          "a loop that changes sequences, axes or ranks may make at most %d trips; collect results in a scan output",
           MAX_UNROLLED_TRIPS);
     trip.index = kiln_int(site->graph, KILN_INT64, count);
     take_step(recurrence, &trip);
@@ -83,6 +84,25 @@ static kiln_trip lower_body(kiln_graph *graph, const kiln_recurrence *recurrence
   }
   take_step(recurrence, &trip);
   return trip;
+}
+
+/* Returns false if the body can only be lowered for one trip at a time. */
+static bool try_body(kiln_site *site, const kiln_recurrence *recurrence, const kiln_axis_set *varying,
+                     kiln_trip *out_trip) {
+  kiln_attempt *attempt = site->scope->attempt;
+  int depth = attempt->depth;
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) {
+    kiln_status status = kiln_caught();
+    if (!attempt->needs_trips) kiln_raise_status(status);
+    kiln_status_destroy(status);
+    attempt->needs_trips = false;
+    attempt->depth = depth;
+    return false;
+  }
+  *out_trip = lower_body(site->graph, recurrence, varying);
+  kiln_trap_end(&trap);
+  return true;
 }
 
 static bool keeps_ranks(const kiln_recurrence *recurrence, const kiln_trip *trip) {
@@ -143,8 +163,8 @@ kiln_value **kiln_recur(kiln_site *site, const kiln_recurrence *recurrence) {
   kiln_axis_set *varying = KILN_NEW(site->graph->arena, kiln_axis_set, recurrence->state_count);
   for (;;) {
     int first_symbol = kiln_symbol_count(site->graph->sizes);
-    kiln_trip trip = lower_body(site->graph, recurrence, varying);
-    if (!keeps_ranks(recurrence, &trip)) return unroll(site, recurrence);
+    kiln_trip trip;
+    if (!try_body(site, recurrence, varying, &trip) || !keeps_ranks(recurrence, &trip)) return unroll(site, recurrence);
     if (!find_varying(recurrence, &trip, varying)) return close_loop(site->graph, recurrence, &trip, first_symbol);
   }
 }

@@ -24,7 +24,7 @@ typedef struct {
 } kiln_recurrence;
 
 /* Returns the final states, and then the records, each stacked along a new first axis. A state that is a sequence or an
- * optional, or that changes its rank, makes the trips be spelled out, whatever their number. */
+ * optional, or a rank or axis that depends on the trip, makes the trips be spelled out, whatever their number. */
 kiln_value **kiln_recur(kiln_site *site, const kiln_recurrence *recurrence);
 
 kiln_value *kiln_trip_use(const kiln_trip *trip, kiln_value *outer);

@@ -10,6 +10,7 @@ typedef struct {
   kiln_graph *graph;
   kiln_value **inputs; /* the INPUT value of each model input */
   bool abandoned;      /* An input's role has grown, so lowering must start again. */
+  bool needs_trips;    /* Lowering failed because an axis or a rank depends on what a loop carries. */
   int depth;
   int64_t node_count;
 } kiln_attempt;
