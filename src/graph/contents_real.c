@@ -49,6 +49,8 @@ static bool combine(kiln_op op, fraction a, fraction b, fraction *out) {
   case KILN_OP_ADD: *out = (fraction){kiln_size_add(left, right), under}; return true;
   case KILN_OP_SUB: *out = (fraction){kiln_size_sub(left, right), under}; return true;
   case KILN_OP_MUL: *out = (fraction){kiln_size_mul(a.over, b.over), under}; return true;
+  case KILN_OP_MIN: *out = (fraction){kiln_size_min(left, right), under}; return true;
+  case KILN_OP_MAX: *out = (fraction){kiln_size_max(left, right), under}; return true;
   case KILN_OP_DIV: {
     int sign = kiln_size_most(right) < 0 ? -1 : 1;
     *out = (fraction){kiln_size_times(left, sign), kiln_size_times(right, sign)};
