@@ -20,7 +20,7 @@ EXTERNAL_DATA_BYTES = 2**30
 def _export(workload: Workload, path: Path, **options: Any) -> None:
     inputs = workload.sample(2)  # an example axis of size 1 would be specialised
     names = {"input_names": workload.input_names, "output_names": workload.output_names}
-    torch.onnx.export(workload.module, inputs, path, verbose=False, **names, **options)
+    torch.onnx.export(workload.module, inputs, str(path), verbose=False, **names, **options)
 
 
 def _is_large(workload: Workload) -> bool:

@@ -115,6 +115,7 @@ class Scheduler:
 
     def _finish(self, pipe: Connection, failure: str | None) -> None:
         job, process = self._running.pop(pipe)
+        process.join(0 if failure else 2)
         process.kill()
         process.join()
         if failure:
