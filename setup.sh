@@ -73,7 +73,8 @@ pip_install() { run .venv/bin/python -m pip install --quiet --disable-pip-versio
 install_python_packages() {
   echo "Python packages for .venv: the groups of pyproject.toml called ${python_groups[*]}"
   # The system's interpreter is the one whose headers and venv module were installed above.
-  .venv/bin/python -m pip --version >/dev/null 2>&1 || run /usr/bin/python3 -m venv --clear .venv
+  [ -x .venv/bin/python ] || run /usr/bin/python3 -m venv .venv
+  $dry_run || .venv/bin/python -m pip --version >/dev/null 2>&1 || run .venv/bin/python -m ensurepip
   pip_install 'pip>=25.1'
   pip_install "${python_groups[@]/#/--group=}"
 }
@@ -85,9 +86,9 @@ has_nvrtc() {
 
 # Code from NVRTC 13 needs driver 580, and code from NVRTC 12 needs 525.
 install_nvrtc() {
-  local driver
-  driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null | sed -n '1s/^\([0-9]*\)\..*/\1/p') ||
-    driver=
+  local driver wheel='nvidia-cuda-nvrtc==13.0.*'
+  driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || driver=
+  driver=${driver%%[!0-9]*}
   if [ -z "$driver" ]; then
     echo "GPU: none answers, so engines will run on the CPU."
   elif [ "$driver" -lt 525 ]; then
@@ -99,7 +100,8 @@ install_nvrtc() {
     echo "NVRTC, which compiles the GPU kernels: the system has it."
   else
     echo "NVRTC, which compiles the GPU kernels: NVIDIA's wheel goes into .venv, under NVIDIA's licence."
-    if [ "${driver:-580}" -ge 580 ]; then pip_install 'nvidia-cuda-nvrtc==13.0.*'; else pip_install nvidia-cuda-nvrtc-cu12; fi
+    [ "${driver:-580}" -ge 580 ] || wheel=nvidia-cuda-nvrtc-cu12
+    pip_install "$wheel"
   fi
 }
 

@@ -17,5 +17,5 @@ typedef struct {
 } npz_archive;
 
 bool is_npz(blob contents);
-npz_archive open_npz(blob contents);
+npz_archive open_npz(blob zip);
 kiln_tensor read_npz_member(const npz_archive *archive, int index);
