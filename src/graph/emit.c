@@ -12,7 +12,7 @@ static void raise_tier(kiln_size size, void *user) {
   value->tier = KILN_MAX(value->tier, late ? KILN_PER_RUN : KILN_PER_SHAPE);
 }
 
-static void set_tier(kiln_value *value) {
+void kiln_value_set_tier(kiln_value *value) {
   value->tier = value->primitive == KILN_INPUT || kiln_is_host_step(value) ? KILN_PER_RUN : KILN_AT_BUILD;
   for (int i = 0; i < value->input_count; i++) value->tier = KILN_MAX(value->tier, value->inputs[i]->tier);
   if (value->tier != KILN_PER_RUN) kiln_value_sizes(value, raise_tier, value);
@@ -154,6 +154,7 @@ static void own_parameters(kiln_value *value) {
 static void insert(kiln_value *value) {
   kiln_graph *graph = value->graph;
   value->next = graph->cursor;
+  value->position = graph->cursor ? graph->cursor->position : value->id;
   value->previous = graph->cursor ? graph->cursor->previous : graph->last;
   *(value->previous ? &value->previous->next : &graph->first) = value;
   *(value->next ? &value->next->previous : &graph->last) = value;
@@ -179,7 +180,7 @@ kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
     if (value.inputs[i]->primitive >= KILN_SEQUENCE)
       KILN_INVALID("a sequence or an empty optional is given where a tensor is needed; take a tensor out of it first");
   }
-  set_tier(&value);
+  kiln_value_set_tier(&value);
   void **slot = find_slot(&value);
   if (slot && *slot && !((kiln_value *)*slot)->removed) return *slot;
 

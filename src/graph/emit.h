@@ -16,6 +16,7 @@ kiln_value *kiln_intern(kiln_value *value);
 /* The same operation on other inputs, which have the shapes and types of the old ones. */
 kiln_value *kiln_remake(kiln_graph *graph, const kiln_value *value, kiln_value **inputs);
 
+void kiln_value_set_tier(kiln_value *value);
 /* The `contents` that follow from those of the inputs, or NULL. */
 const kiln_size *kiln_contents_infer(const kiln_value *value);
 /* A tensor of constant shape with these contents. */

@@ -158,6 +158,7 @@ typedef struct kiln_value {
   struct kiln_value *previous, *next;
   struct kiln_value *replacement; /* once a rewrite has replaced it */
   int id;                         /* unique in its graph, and below graph->id_limit */
+  int position;                   /* its place in the order, as of the last rewrite or numbering */
   int uses;                       /* by other values and as an output */
   bool removed;
 } kiln_value;

@@ -75,12 +75,17 @@ typedef struct {
 } kiln_group;
 
 enum { KILN_FEW_CHANNELS = 4 };
+/* Unless a group is `large`, no tensor of it has more elements. The margin lets a tile hang over the end. */
+enum { KILN_MAX_SMALL_COUNT = INT32_MAX - (1 << 24) };
 
 /* The shape of what the group computes. A group is not launched when that is empty; other axes may still be 0. */
 const kiln_shape *kiln_group_domain(const kiln_group *group);
 
 /* A copy in which every size is the constant that the evaluated table `sizes` gives it. */
 kiln_group *kiln_group_specialise(kiln_arena *arena, const kiln_group *group, const int64_t *sizes);
+
+/* Sets used[n] for every symbol n in the group's sizes. */
+void kiln_group_mark_symbols(kiln_arena *scratch, const kiln_group *group, bool *used);
 
 /* Such as "conv+add+silu". */
 const char *kiln_group_summary(kiln_arena *arena, const kiln_group *group);

@@ -1,0 +1,28 @@
+#include "passes/passes.h"
+
+#include "passes/rewrite.h"
+
+bool kiln_is_fusable_anchor(const kiln_value *value) {
+  return value->primitive >= KILN_MATMUL && value->primitive <= KILN_NORM &&
+         (value->dtype == KILN_FLOAT32 || kiln_is_half(value->dtype));
+}
+
+static void rewrite(kiln_graph *graph, const kiln_pass_options *options) {
+  /* Idioms are recognised before any rule can rearrange their parts. */
+  kiln_rewrite(graph, options, (const kiln_rule *const[]){kiln_simplifying_rules, NULL});
+  kiln_rewrite(graph, options,
+               (const kiln_rule *const[]){kiln_simplifying_rules, kiln_idiom_rules, kiln_attention_rules, NULL});
+  kiln_rewrite(graph, options, (const kiln_rule *const[]){kiln_simplifying_rules, kiln_arranging_rules, NULL});
+  kiln_merge_projections(graph, options);
+  kiln_assign_precision(graph, options);
+}
+
+void kiln_optimize(kiln_graph *graph, const kiln_pass_options *options) {
+  kiln_graph_prune(graph);
+  if (!options->reference) rewrite(graph, options);
+  kiln_graph_verify(graph);
+  for (kiln_value *value = graph->first; value; value = value->next) {
+    if (value->primitive != KILN_IF && value->primitive != KILN_LOOP) continue;
+    for (int i = 0; i < 2 && value->as.control->bodies[i]; i++) kiln_optimize(value->as.control->bodies[i], options);
+  }
+}

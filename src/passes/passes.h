@@ -1,0 +1,24 @@
+/* From a lowered graph to one that is ready to be fused. Bodies of control flow are included. */
+#pragma once
+
+#include "graph/graph.h"
+
+typedef struct {
+  kiln_precision precision;
+  /* A launch costs more than some repeated arithmetic, 16-bit floats are stored as such, and attention is fused only
+   * where tensor cores can take it. */
+  bool gpu;
+  bool reference; /* nothing is rewritten or fused */
+} kiln_pass_options;
+
+void kiln_optimize(kiln_graph *graph, const kiln_pass_options *options);
+
+/* Whether an anchor takes an epilogue; see kiln_group. */
+bool kiln_is_fusable_anchor(const kiln_value *value);
+
+/* Sets each value's `storage` and `operand_dtype`. It comes last, since rewriting does not keep them. */
+void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options);
+
+/* Calls `visit` for each large weight that the graph uses only after rounding it to a 16-bit type. */
+void kiln_find_narrowed_weights(kiln_arena *scratch, const kiln_graph *graph,
+                                void (*visit)(void *user, const kiln_weight *weight, kiln_dtype dtype), void *user);
