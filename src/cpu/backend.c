@@ -37,7 +37,9 @@ static const char *processor_name(kiln_arena *arena) {
 }
 
 static kiln_device *open_device(kiln_arena *arena, const kiln_device_request *request) {
-  kiln_device *device = KILN_NEW(arena, kiln_device, 1);
+  kiln_cpu_device *cpu = KILN_NEW(arena, kiln_cpu_device, 1);
+  cpu->isa = kiln_isa_choose();
+  kiln_device *device = &cpu->base;
   device->backend = &kiln_cpu_backend;
   device->name = processor_name(arena);
   device->memory_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -89,7 +91,7 @@ static kiln_recording *record(kiln_arena *arena, kiln_queue *queue, const kiln_c
 }
 
 static void replay(kiln_queue *queue, kiln_recording *recording, void *const *slots) {
-  kiln_cpu_launch launch = {.queue = queue};
+  kiln_cpu_launch launch = {.queue = queue, .isa = kiln_cpu_isa(queue->device)};
   for (int i = 0; i < recording->count; i++) {
     const kiln_call *call = &recording->calls[i];
     launch.call = call;
@@ -100,7 +102,8 @@ static void replay(kiln_queue *queue, kiln_recording *recording, void *const *sl
   }
 }
 
-static const kiln_tactic *const tactics[] = {&kiln_cpu_reference, NULL};
+static const kiln_tactic *const tactics[] = {&kiln_cpu_map,       &kiln_cpu_matmul, &kiln_cpu_slide,     &kiln_cpu_conv,
+                                             &kiln_cpu_attention, &kiln_cpu_rows,   &kiln_cpu_reference, NULL};
 
 const kiln_backend kiln_cpu_backend = {
     .name = "cpu",

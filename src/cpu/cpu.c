@@ -1,5 +1,23 @@
 #include "cpu/cpu.h"
 
+#include <stdlib.h>
+
+#include "cpu/expression.h"
+
+void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_t bytes,
+                             void (*run)(const kiln_cpu_launch *launch)) {
+  kiln_cpu_kernel *kernel = kiln_allocate(shop->arena, 1, bytes);
+  const kiln_isa *isa = kiln_cpu_isa(shop->device);
+  kernel->run = run;
+  if (group->prologue.code.count) kernel->prologue = kiln_cpu_compile(shop->arena, isa, group, &group->prologue);
+  kernel->epilogue = kiln_cpu_compile(shop->arena, isa, group, &group->epilogue);
+  return kernel;
+}
+
+void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates) {
+  KILN_PUSH(shop->arena, *candidates, (kiln_candidate){.tactic = tactic});
+}
+
 kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes) {
   kiln_array array = {.dtype = access->dtype, .rank = access->shape.rank};
   for (int axis = 0; axis < array.rank; axis++) {
@@ -9,6 +27,47 @@ kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes) {
   return array;
 }
 
-void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates) {
-  KILN_PUSH(shop->arena, *candidates, (kiln_candidate){.tactic = tactic});
+int64_t kiln_cpu_extent(const kiln_array *array, int first, int end) {
+  int64_t extent = 1;
+  for (int axis = first; axis < end; axis++) extent *= array->dims[axis];
+  return extent;
+}
+
+int64_t kiln_cpu_offset(const kiln_array *array, int axes, int64_t index) {
+  int64_t offset = 0;
+  for (int axis = axes - 1; axis >= 0 && index; index /= array->dims[axis--])
+    offset += index % array->dims[axis] * array->strides[axis];
+  return offset;
+}
+
+typedef struct {
+  const kiln_cpu_launch *launch;
+  kiln_cpu_task task;
+  size_t scratch_bytes;
+} parallel_loop;
+
+static void run_task(void *argument, int64_t index, int thread) {
+  const parallel_loop *loop = argument;
+  loop->task(loop->launch, index, loop->launch->workspace + (size_t)thread * loop->scratch_bytes);
+}
+
+void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_task task, size_t scratch_bytes) {
+  kiln_threads_run(launch->queue->device->threads, count, run_task, &(parallel_loop){launch, task, scratch_bytes});
+}
+
+const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
+                                    int64_t count) {
+  const kiln_value *constant = group->accesses.at[access].constant;
+  uint64_t key[] = {(uintptr_t)constant, (uintptr_t)pack, (uint64_t)count, (uint64_t)group->window.groups};
+  void **slot = kiln_table_slot(&shop->packed, key, sizeof key);
+  if (*slot) return *slot;
+
+  float *packed = kiln_cpu_backend.allocate(shop->device, (size_t)count * sizeof(float), KILN_MEMORY_HOST);
+  kiln_arena_defer(shop->arena, free, packed);
+  kiln_arena *temporary = kiln_arena_create(shop->arena);
+  kiln_array weights = kiln_constant_evaluate(temporary, constant);
+  pack(shop->device, group, &weights, packed);
+  kiln_arena_destroy(temporary);
+  kiln_constant_evict(constant);
+  return *slot = packed;
 }

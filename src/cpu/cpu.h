@@ -1,30 +1,61 @@
 /* What the CPU's tactics share. */
 #pragma once
 
+#include "cpu/isa.h"
 #include "graph/reference.h"
 #include "plan/backend.h"
+
+typedef struct {
+  kiln_device base;
+  const kiln_isa *isa;
+} kiln_cpu_device;
+
+static inline const kiln_isa *kiln_cpu_isa(const kiln_device *device) { return ((const kiln_cpu_device *)device)->isa; }
 
 /* A call, with the addresses that it has in one run. */
 typedef struct {
   const kiln_call *call;
   kiln_queue *queue;
+  const kiln_isa *isa;
   char *workspace;
   void *addresses[KILN_MAX_ACCESSES];
 } kiln_cpu_launch;
+
+typedef struct kiln_cpu_program kiln_cpu_program;
 
 /* Every CPU kernel starts with this. */
 typedef struct {
   kiln_kernel base;
   void (*run)(const kiln_cpu_launch *launch);
+  const kiln_cpu_program *prologue, *epilogue; /* or NULL */
 } kiln_cpu_kernel;
+
+/* A zeroed kernel of `bytes` bytes, with the group's expressions compiled. */
+void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_t bytes,
+                             void (*run)(const kiln_cpu_launch *launch));
+
+/* Proposes a tactic that has no parameters. */
+void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates);
+
+/* Whether a fast tactic may take the group, and it is in the fused form with this anchor. */
+static inline bool kiln_cpu_is_fused(const kiln_workshop *shop, const kiln_group *group, kiln_primitive anchor) {
+  return !shop->reference && !group->plain && group->anchor && group->anchor->primitive == anchor;
+}
+
+/* An access at one shape, without its address. */
+kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes);
+
+/* The product of the lengths of axes `first` up to, but without, `end`. */
+int64_t kiln_cpu_extent(const kiln_array *array, int first, int end);
+/* The offset of position number `index` among the first `axes` axes, counted in row-major order. */
+int64_t kiln_cpu_offset(const kiln_array *array, int axes, int64_t index);
 
 /* Reports an index out of range. Any thread may call it. */
 static inline void kiln_cpu_fault(const kiln_cpu_launch *launch) {
   __atomic_store_n(launch->queue->fault, launch->call->fault_code, __ATOMIC_RELAXED);
 }
 
-/* An access at one shape, without its address. */
-kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes);
+/* ---- Threads. A kernel's workspace starts with the scratch memory of each thread; what they share follows. */
 
 /* Adds an array to a block of `*bytes` bytes, and returns its offset. The block stays a whole number of cache lines. */
 static inline size_t kiln_cpu_reserve(size_t *bytes, int64_t count, size_t element_bytes) {
@@ -33,7 +64,26 @@ static inline size_t kiln_cpu_reserve(size_t *bytes, int64_t count, size_t eleme
   return offset;
 }
 
-/* Proposes a tactic that has no parameters. */
-void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates);
+typedef void (*kiln_cpu_task)(const kiln_cpu_launch *launch, int64_t index, char *scratch);
+void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_task task, size_t scratch_bytes);
 
-extern const kiln_tactic kiln_cpu_reference;
+/* A size for the pieces of `length` that is a multiple of `unit`, and otherwise at most `most`. It makes them as equal
+ * as they can be. */
+static inline int64_t kiln_cpu_piece(int64_t length, int64_t most, int64_t unit) {
+  int64_t pieces = kiln_ceil_div(KILN_MAX(length, 1), KILN_MAX(most / unit, 1) * unit);
+  return kiln_round_up(kiln_ceil_div(KILN_MAX(length, 1), pieces), unit);
+}
+
+/* ---- Weights */
+
+/* Writes a kernel's form of `weights` to `to`. It may use the device's threads, and must not raise. */
+typedef void (*kiln_cpu_packer)(const kiln_device *device, const kiln_group *group, const kiln_array *weights,
+                                float *to);
+
+/* Packs a constant access into `count` floats that live as long as the kernel. Kernels that pack one constant with the
+ * same packer and count share them. */
+const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
+                                    int64_t count);
+
+extern const kiln_tactic kiln_cpu_map, kiln_cpu_matmul, kiln_cpu_conv, kiln_cpu_slide, kiln_cpu_attention,
+    kiln_cpu_rows, kiln_cpu_reference;

@@ -1,0 +1,243 @@
+/* CONV as a product for each group, whose rows are output pixels. The patches are never copied: each tap is a segment
+ * of the product, whose table points to the channels of an input pixel, or to zeros.
+ *
+ * An image with few channels would make those segments very short. It is first staged with its channels last and its
+ * lines padded, so that all the taps along a line are one segment. */
+#include <string.h>
+
+#include "cpu/product.h"
+#include "cpu/window.h"
+
+enum { SHORT_SEGMENT = 8, STAGED_LINES_PER_TASK = 8 };
+
+typedef struct {
+  kiln_cpu_kernel base;
+  const float *panels;
+} conv_kernel;
+
+typedef struct {
+  kiln_cpu_window window; /* over what the product reads */
+  bool staged;
+  kiln_cpu_window given; /* over the input, if it is staged */
+  int64_t staged_pad;
+  kiln_array weights;
+  int64_t segments, depth;
+  const float *zeros;
+  kiln_cpu_tiling tiling;
+  const kiln_cpu_sweep *epilogue;
+  size_t table_at, sums_at, scratch_bytes, staged_at, panels_at;
+} conv_call;
+
+static int64_t packed_count(const kiln_isa *isa, const kiln_group *group, const kiln_array *weights) {
+  int64_t groups = group->window.groups;
+  return groups * kiln_cpu_packed_count(isa, kiln_cpu_extent(weights, 1, weights->rank), weights->dims[0] / groups);
+}
+
+/* As [groups, taps.., channels, filters]. */
+static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *weights, float *to) {
+  int rank = weights->rank;
+  int64_t filters = weights->dims[0] / group->window.groups;
+  kiln_array stack = {weights->dtype, rank + 1, {group->window.groups}, {filters * weights->strides[0]}, weights->data};
+  for (int axis = 1; axis <= rank; axis++) {
+    int source = axis + 1 < rank ? axis + 1 : rank - axis;
+    stack.dims[axis] = source ? weights->dims[source] : filters;
+    stack.strides[axis] = weights->strides[source];
+  }
+  kiln_cpu_pack_stack(device, to, &stack, 1);
+}
+
+/* ---- Staging */
+
+static int64_t input_lines(const kiln_cpu_window *window) {
+  return window->images * window->depth.inputs * window->height.inputs;
+}
+
+static void stage_lines(const kiln_cpu_launch *launch, int64_t task, char *scratch) {
+  (void)scratch;
+  const conv_call *call = launch->call->state;
+  const kiln_cpu_window *given = &call->given;
+  int64_t channels = given->channels, length = call->window.width.inputs, pad = call->staged_pad;
+  int64_t first = KILN_MAX(pad, 0), end = KILN_MIN(length, given->width.inputs + pad);
+  int64_t end_line = KILN_MIN((task + 1) * STAGED_LINES_PER_TASK, input_lines(given));
+  for (int64_t line = task * STAGED_LINES_PER_TASK; line < end_line; line++) {
+    float *to = (float *)(launch->workspace + call->staged_at) + line * length * channels;
+    if (end - first < length) memset(to, 0, (size_t)(length * channels) * sizeof *to);
+    if (end <= first) continue;
+    int64_t plane = line / given->height.inputs;
+    float *from = (float *)launch->addresses[KILN_WINDOW_INPUT] + plane / given->depth.inputs * given->image_pitch +
+                  plane % given->depth.inputs * given->depth.pitch + line % given->height.inputs * given->height.pitch +
+                  (first - pad) * given->width.pitch;
+    launch->isa->copy((kiln_matrix){to + first * channels, channels, 1},
+                      (kiln_matrix){from, given->width.pitch, given->channel_pitch}, end - first, channels);
+  }
+}
+
+static void plan_staging(conv_call *call, int groups) {
+  kiln_cpu_window *window = &call->window;
+  kiln_cpu_window_axis *width = &window->width;
+  bool joins =
+      groups == 1 && window->channels < SHORT_SEGMENT && width->taps > 1 && width->dilation == 1 && width->spread == 1;
+  call->staged = joins || window->channel_pitch != 1;
+  if (!call->staged) return;
+  call->given = *window;
+  if (joins) {
+    call->depth *= width->taps;
+    call->staged_pad = width->pad;
+    width->inputs = KILN_MAX(width->outputs - 1, 0) * width->stride + width->taps;
+    width->taps = 1;
+    width->pad = 0;
+  }
+  window->channel_pitch = 1;
+  width->pitch = window->channels;
+  window->height.pitch = width->inputs * width->pitch;
+  window->depth.pitch = window->height.inputs * window->height.pitch;
+  window->image_pitch = window->depth.inputs * window->depth.pitch;
+}
+
+/* ---- Multiplying */
+
+/* Points to what one tap reads for every `step`th pixel of a line. `source` is NULL if the tap is outside the input. */
+static void point_along(const conv_call *call, const float **table, const float *source, int64_t tap, int64_t x,
+                        int64_t step, int64_t count) {
+  const kiln_cpu_window_axis width = call->window.width;
+  const float *zeros = call->zeros;
+  for (int64_t i = 0; i < count; i++, x += step) {
+    int64_t position = kiln_cpu_tap_position(&width, x, tap);
+    table[i] = source && position >= 0 ? source + position * width.pitch : zeros;
+  }
+}
+
+static void multiply_pixels(const kiln_cpu_launch *launch, const float *input, int64_t first_pixel, const float **table,
+                            const kiln_cpu_product *product) {
+  const conv_call *call = launch->call->state;
+  int64_t taps = call->window.width.taps, offset;
+  for (int64_t row = 0; row < product->rows;) {
+    kiln_cpu_line line = kiln_cpu_line_at(&call->window, first_pixel + row, product->rows - row);
+    for (int64_t outer = 0; outer * taps < call->segments; outer++) {
+      const float *source = kiln_cpu_line_source(&call->window, &line, outer, &offset) ? input + offset : NULL;
+      for (int64_t tap = 0; tap < taps; tap++)
+        point_along(call, table + (outer * taps + tap) * product->table_pitch + row, source, tap, line.x, 1,
+                    line.length);
+    }
+    row += line.length;
+  }
+  kiln_cpu_multiply(launch->isa, product);
+}
+
+/* In a transposed convolution most taps fall between the inputs. Pixels `spread` apart use the same taps, so they are
+ * multiplied together, by those alone. */
+static void multiply_spread_pixels(const kiln_cpu_launch *launch, const float *input, int64_t first_pixel,
+                                   const float **table, const kiln_cpu_product *whole) {
+  const conv_call *call = launch->call->state;
+  const kiln_cpu_window_axis *width = &call->window.width;
+  memset(whole->out, 0, (size_t)(whole->rows * whole->out_pitch) * sizeof(float));
+  kiln_cpu_product part = *whole;
+  part.segments = 1, part.accumulate = true, part.out_pitch *= width->spread;
+  for (int64_t row = 0, offset; row < whole->rows;) {
+    kiln_cpu_line line = kiln_cpu_line_at(&call->window, first_pixel + row, whole->rows - row);
+    for (int64_t segment = 0; segment < call->segments; segment++) {
+      if (!kiln_cpu_line_source(&call->window, &line, segment / width->taps, &offset)) continue;
+      int64_t tap = segment % width->taps;
+      for (int64_t phase = 0; phase < KILN_MIN(width->spread, line.length); phase++) {
+        if (((line.x + phase) * width->stride + tap * width->dilation - width->pad) % width->spread) continue;
+        part.rows = kiln_ceil_div(line.length - phase, width->spread);
+        part.first_step = segment * call->depth;
+        part.out = whole->out + (row + phase) * whole->out_pitch;
+        point_along(call, table, input + offset, tap, line.x + phase, width->spread, part.rows);
+        kiln_cpu_multiply(launch->isa, &part);
+      }
+    }
+    row += line.length;
+  }
+}
+
+static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratch) {
+  const conv_kernel *kernel = (const conv_kernel *)launch->call->kernel;
+  const conv_call *call = launch->call->state;
+  const kiln_cpu_window *window = &call->window;
+  kiln_cpu_tile tile = kiln_cpu_tile_at(&call->tiling, index);
+  const float *input =
+      call->staged ? (void *)(launch->workspace + call->staged_at) : launch->addresses[KILN_WINDOW_INPUT];
+  const float *panels = kernel->panels ? kernel->panels : (const float *)(launch->workspace + call->panels_at);
+  const float **table = (const float **)(scratch + call->table_at);
+  int64_t depth = call->segments * call->depth, filters = call->tiling.columns;
+  input += tile.matrix * call->weights.dims[1];
+  panels += tile.matrix * kiln_cpu_packed_count(launch->isa, depth, filters) + tile.first_column * depth;
+
+  kiln_cpu_product product = {.rows = tile.rows,
+                              .columns = tile.columns,
+                              .segments = call->segments,
+                              .depth = call->depth,
+                              .table = table,
+                              .table_pitch = tile.rows,
+                              .panels = panels,
+                              .panel_depth = depth,
+                              .out = (float *)(scratch + call->sums_at),
+                              .out_pitch = kiln_round_up(tile.columns, launch->isa->lanes)};
+  if (window->depth.spread > 1 || window->height.spread > 1 || window->width.spread > 1)
+    multiply_spread_pixels(launch, input, tile.first_row, table, &product);
+  else multiply_pixels(launch, input, tile.first_row, table, &product);
+  kiln_cpu_evaluate(call->epilogue, launch, scratch,
+                    (kiln_cpu_region){tile.first_row, tile.rows, tile.matrix * filters + tile.first_column,
+                                      tile.columns, product.out, product.out_pitch});
+}
+
+static void run(const kiln_cpu_launch *launch) {
+  const kiln_kernel *kernel = launch->call->kernel;
+  const conv_call *call = launch->call->state;
+  if (!kernel->packed_accesses) {
+    kiln_array weights = call->weights;
+    weights.data = launch->addresses[KILN_WINDOW_WEIGHTS];
+    pack(launch->queue->device, kernel->group, &weights, (float *)(launch->workspace + call->panels_at));
+  }
+  if (call->staged)
+    kiln_cpu_parallel(launch, kiln_ceil_div(input_lines(&call->given), STAGED_LINES_PER_TASK), stage_lines, 0);
+  kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
+}
+
+static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *out) {
+  const kiln_group *group = out->kernel->group;
+  conv_call *call = out->state = KILN_NEW(arena, conv_call, 1);
+  const kiln_cpu_window *window = &call->window;
+  int groups = group->window.groups;
+  call->window = kiln_cpu_window_at(group, sizes);
+  call->weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], sizes);
+  call->depth = call->weights.dims[1];
+  plan_staging(call, groups);
+  call->segments = window->depth.taps * window->height.taps * window->width.taps;
+  call->zeros = KILN_NEW(arena, float, call->depth);
+  call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
+  call->tiling = kiln_cpu_tiling_choose(device, groups, call->epilogue->rows, call->weights.dims[0] / groups,
+                                        call->segments * call->depth);
+
+  int64_t rows = call->tiling.block_rows;
+  call->scratch_bytes = call->epilogue->scratch_bytes;
+  call->table_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->segments, sizeof(float *));
+  call->sums_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->tiling.block_columns, sizeof(float));
+  size_t *bytes = &out->workspace_bytes;
+  *bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
+  if (call->staged) call->staged_at = kiln_cpu_reserve(bytes, window->images * window->image_pitch, sizeof(float));
+  if (!out->kernel->packed_accesses)
+    call->panels_at = kiln_cpu_reserve(bytes, packed_count(kiln_cpu_isa(device), group, &call->weights), sizeof(float));
+}
+
+static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
+  if (kiln_cpu_is_fused(shop, problem->group, KILN_CONV)) kiln_cpu_propose(shop, &kiln_cpu_conv, candidates);
+}
+
+static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
+  (void)config;
+  kiln_kernel *kernel = kiln_cpu_kernel_create(shop, problem->group, sizeof(conv_kernel), run);
+  if (problem->group->accesses.at[KILN_WINDOW_WEIGHTS].constant) kernel->packed_accesses = 1U << KILN_WINDOW_WEIGHTS;
+  return kernel;
+}
+
+static void load(kiln_workshop *shop, kiln_kernel *kernel) {
+  if (!kernel->packed_accesses) return;
+  const kiln_group *group = kernel->group;
+  kiln_array weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], NULL);
+  ((conv_kernel *)kernel)->panels = kiln_cpu_pack_constant(shop, group, KILN_WINDOW_WEIGHTS, pack,
+                                                           packed_count(kiln_cpu_isa(shop->device), group, &weights));
+}
+
+const kiln_tactic kiln_cpu_conv = {.name = "conv", .propose = propose, .prepare = prepare, .load = load, .bind = bind};

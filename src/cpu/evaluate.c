@@ -1,0 +1,267 @@
+/* Runs a program over a region, a block at a time.
+ *
+ * A value is a kiln_matrix whose step is 0 along an axis where it does not vary, and it is computed only once along
+ * such an axis: a bias is one row, and the index of a pixel serves all its channels. A value that varies only from row
+ * to row is dense, and is computed as if it were one row. Loads are used where they lie when their elements are
+ * adjacent, and a result that is to be stored is computed in place. */
+#include <string.h>
+
+#include "cpu/expression.h"
+
+/* Slots are staggered, as a load waits for an earlier store whose address is the same modulo 4 KiB. */
+enum { SLOT_BYTES = KILN_BLOCK_ELEMENTS * sizeof(kiln_scalar) + 320, SPARE_SLOTS = 3 };
+
+/* A block that is transposed on its way in or out takes whole cache lines in both directions. */
+enum { TRANSPOSING_COLUMNS = KILN_BLOCK_ELEMENTS / 16 };
+
+typedef enum { BY_NEITHER = 0, BY_ROW = 1, BY_COLUMN = 2, BY_BOTH = 3 } variance;
+
+typedef struct {
+  const kiln_cpu_sweep *sweep;
+  const kiln_cpu_program *program;
+  const kiln_cpu_launch *launch;
+  char *slots; /* the spare ones, then the program's */
+  kiln_matrix *values;
+  const int64_t *row_strides, *column_strides; /* by step */
+
+  /* The block. */
+  int64_t position[KILN_MAX_RANK + 2], rows, columns;
+  variance whole;
+  kiln_matrix anchor;
+} evaluator;
+
+size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program) {
+  size_t bytes = (size_t)(SPARE_SLOTS + program->slot_count) * SLOT_BYTES;
+  kiln_cpu_reserve(&bytes, program->step_count, sizeof(kiln_matrix));
+  return bytes;
+}
+
+static void *slot(const evaluator *e, int64_t number) { return e->slots + number * SLOT_BYTES; }
+
+static variance variance_of(const evaluator *e, kiln_matrix matrix) {
+  return ((matrix.row_step ? BY_ROW : 0) | (matrix.column_step ? BY_COLUMN : 0)) & e->whole;
+}
+
+/* The matrix that is computed for a value of some variance. */
+static int64_t height_of(const evaluator *e, variance v) { return v == BY_BOTH ? e->rows : 1; }
+static int64_t width_of(const evaluator *e, variance v) { return v & BY_COLUMN ? e->columns : v ? e->rows : 1; }
+
+static kiln_matrix framed(kiln_matrix matrix, variance v) {
+  return (kiln_matrix){matrix.data, v == BY_BOTH ? matrix.row_step : 0,
+                       v & BY_COLUMN ? matrix.column_step
+                       : v           ? matrix.row_step
+                                     : 1};
+}
+
+/* In elements, at the block's corner. It wraps, as a ramp must. */
+static int64_t offset_of(const evaluator *e, int step) {
+  uint64_t offset = 0;
+  for (int i = 0; i < e->sweep->rank; i++)
+    offset += (uint64_t)e->position[i] * (uint64_t)e->sweep->axes[i].strides[step];
+  return (int64_t)offset;
+}
+
+/* The block's part of a step's access. */
+static kiln_matrix locate(const evaluator *e, int step) {
+  const kiln_cpu_step *at = &e->program->steps[step];
+  if (at->instruction.access == KILN_ANCHOR_ACCESS) return e->anchor;
+  return (kiln_matrix){(char *)e->launch->addresses[at->instruction.access] + offset_of(e, step) * at->stored_bytes,
+                       e->row_strides[step], e->column_strides[step]};
+}
+
+static kiln_matrix dense_value(const evaluator *e, void *data, variance v) {
+  return (kiln_matrix){data, v == BY_BOTH ? e->columns : v == BY_ROW, (v & BY_COLUMN) != 0};
+}
+
+/* Decides where a step's result goes, and returns that as a frame. */
+static kiln_matrix place_result(evaluator *e, int step, variance v) {
+  const kiln_cpu_step *at = &e->program->steps[step];
+  if (at->store && v == e->whole) {
+    kiln_matrix target = locate(e, at->store);
+    if (framed(target, v).column_step == 1) return framed(e->values[step] = target, v);
+  }
+  return framed(e->values[step] = dense_value(e, slot(e, SPARE_SLOTS + at->slot), v), v);
+}
+
+/* ---- Instructions */
+
+static void load(evaluator *e, int step) {
+  const kiln_cpu_step *at = &e->program->steps[step];
+  kiln_matrix from = locate(e, step);
+  variance v = variance_of(e, from);
+  if (at->stored == at->held && framed(from, v).column_step == 1) e->values[step] = from;
+  else
+    kiln_cpu_transfer(e->program->isa, place_result(e, step, v), at->held, framed(from, v), at->stored, height_of(e, v),
+                      width_of(e, v));
+}
+
+static void store(evaluator *e, int step) {
+  const kiln_cpu_step *at = &e->program->steps[step];
+  kiln_matrix to = locate(e, step), from = e->values[at->instruction.operands[0]];
+  if (to.data != from.data) kiln_cpu_transfer(e->program->isa, to, at->stored, from, at->held, e->rows, e->columns);
+}
+
+/* Presents operand `number` to a loop over the frame of variance `v`. */
+static kiln_block_operand present(const evaluator *e, int step, int number, variance v) {
+  const kiln_cpu_step *source = &e->program->steps[step];
+  kiln_matrix value = e->values[step], frame = framed(value, v);
+  if (frame.column_step || source->held_bytes != sizeof(float) || source->immediate)
+    return (kiln_block_operand){frame.data, frame.row_step * source->held_bytes, frame.column_step ? -1 : 0};
+  kiln_matrix copies = {slot(e, number), frame.row_step ? KILN_MOST_LANES : 0, 1};
+  e->program->isa->copy(copies, frame, frame.row_step ? e->rows : 1, KILN_MOST_LANES);
+  return (kiln_block_operand){copies.data, copies.row_step * source->held_bytes, 0};
+}
+
+static void apply(evaluator *e, int step) {
+  const kiln_cpu_step *steps = e->program->steps, *at = &steps[step];
+  const int *operands = at->instruction.operands, count = at->instruction.operand_count;
+  variance v = BY_NEITHER;
+  for (int i = 0; i < count; i++) v |= variance_of(e, e->values[operands[i]]);
+  kiln_matrix out = place_result(e, step, v);
+  kiln_block block = {height_of(e, v), width_of(e, v), out.data, out.row_step * at->held_bytes};
+  bool dense = out.row_step == block.columns;
+  for (int i = 0; i < count; i++) {
+    block.in[i] = present(e, operands[i], i, v);
+    dense &= block.in[i].row_bytes == (block.columns & block.in[i].column_mask) * steps[operands[i]].held_bytes;
+  }
+  if (dense) block.columns *= block.rows, block.rows = 1;
+  if (at->function) at->function(&block);
+  else kiln_cpu_apply_slowly(at, &block);
+}
+
+static void ramp(evaluator *e, int step) {
+  kiln_matrix slope = {NULL, e->row_strides[step], e->column_strides[step]};
+  variance v = variance_of(e, slope);
+  kiln_matrix out = place_result(e, step, v);
+  slope = framed(slope, v);
+  uint64_t first = (uint64_t)kiln_size_value(e->program->steps[step].instruction.ramp->offset, e->sweep->sizes) +
+                   (uint64_t)offset_of(e, step);
+  for (int64_t r = 0, height = height_of(e, v), width = width_of(e, v); r < height; r++) {
+    uint64_t *row = (uint64_t *)out.data + r * out.row_step, value = first + (uint64_t)r * (uint64_t)slope.row_step;
+    for (int64_t c = 0; c < width; c++, value += (uint64_t)slope.column_step) row[c] = value;
+  }
+}
+
+/* The offsets that a TAKE's indices select, as a value in the first spare slot; or no data if there is none to take. */
+static kiln_matrix take_offsets(const evaluator *e, const kiln_instruction *take) {
+  const kiln_access *access = &e->program->group->accesses.at[take->access];
+  variance v = BY_NEITHER;
+  for (int i = 0; i < take->operand_count; i++) v |= variance_of(e, e->values[take->operands[i]]);
+  int64_t height = height_of(e, v), width = width_of(e, v), *offsets = slot(e, 0);
+  memset(offsets, 0, (size_t)(height * width) * sizeof *offsets);
+  bool outside = false, empty = false;
+  for (int i = 0; i < take->operand_count; i++) {
+    int64_t last = kiln_size_value(access->shape.dims[i], e->sweep->sizes) - 1;
+    int64_t stride = kiln_size_value(access->layout.strides[i], e->sweep->sizes);
+    kiln_matrix indices = framed(e->values[take->operands[i]], v);
+    for (int64_t r = 0; r < height; r++)
+      for (int64_t c = 0; c < width; c++) {
+        int64_t index = ((const int64_t *)indices.data)[r * indices.row_step + c * indices.column_step];
+        int64_t inside = KILN_MIN(KILN_MAX(index, 0), last);
+        outside |= inside != index;
+        offsets[r * width + c] += inside * stride;
+      }
+    empty |= last < 0;
+  }
+  if ((outside || empty) && take->checked) kiln_cpu_fault(e->launch);
+  return dense_value(e, empty ? NULL : offsets, v);
+}
+
+static inline void gather(char *to, const char *from, const int64_t *offsets, int64_t step, int64_t count,
+                          int64_t bytes) {
+  for (int64_t i = 0; i < count; i++) memcpy(to + i * bytes, from + (offsets[i] + i * step) * bytes, (size_t)bytes);
+}
+
+static void take(evaluator *e, int step) {
+  static const kiln_scalar zero;
+  const kiln_cpu_step *at = &e->program->steps[step];
+  kiln_matrix offsets = take_offsets(e, &at->instruction);
+  if (!offsets.data) {
+    e->values[step] = (kiln_matrix){(void *)&zero};
+    return;
+  }
+  kiln_matrix data = locate(e, step);
+  variance v = variance_of(e, data) | variance_of(e, offsets);
+  kiln_matrix out = place_result(e, step, v);
+  data = framed(data, v), offsets = framed(offsets, v);
+  for (int64_t r = 0, height = height_of(e, v), width = width_of(e, v); r < height; r++) {
+    const int64_t *row_offsets = (const int64_t *)offsets.data + r * offsets.row_step;
+    char *from = (char *)data.data + r * data.row_step * at->stored_bytes;
+    kiln_matrix to = {(char *)out.data + r * out.row_step * at->held_bytes, 0, 1}, row = {slot(e, 1), 0, 1};
+    if (!offsets.column_step) {
+      row = (kiln_matrix){from + *row_offsets * at->stored_bytes, 0, data.column_step};
+    } else {
+      if (at->stored == at->held) row = to;
+      if (at->stored_bytes == sizeof(float))
+        gather(row.data, from, row_offsets, data.column_step, width, sizeof(float));
+      else gather(row.data, from, row_offsets, data.column_step, width, at->stored_bytes);
+    }
+    if (row.data != to.data) kiln_cpu_transfer(e->program->isa, to, at->held, row, at->stored, 1, width);
+  }
+}
+
+static void evaluate_block(evaluator *e) {
+  e->whole = (e->rows > 1 ? BY_ROW : 0) | (e->columns > 1 ? BY_COLUMN : 0);
+  for (int step = 0; step < e->program->step_count; step++) {
+    const kiln_cpu_step *at = &e->program->steps[step];
+    switch (at->instruction.action) {
+    case KILN_DO_OP: apply(e, step); break;
+    case KILN_DO_IMMEDIATE: e->values[step] = (kiln_matrix){(void *)at->immediate}; break;
+    case KILN_DO_RAMP: ramp(e, step); break;
+    case KILN_DO_TAKE: take(e, step); break;
+    case KILN_DO_STORE: store(e, step); break;
+    default: load(e, step);
+    }
+  }
+}
+
+/* ---- Regions */
+
+/* Moves to number `index` of the positions along some axes, and returns how many remain along the last of them. */
+static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) {
+  const kiln_cpu_axis *axes = e->sweep->axes;
+  for (int axis = last_axis; axis > first_axis; index /= axes[axis--].length)
+    e->position[axis] = index % axes[axis].length;
+  e->position[first_axis] = index;
+  return axes[last_axis].length - e->position[last_axis];
+}
+
+static int64_t widest_block(const evaluator *e, int64_t rows) {
+  for (int step = 0; step < e->program->step_count && rows > 1; step++)
+    if (e->row_strides[step] == 1 && e->column_strides[step] > 1) return TRANSPOSING_COLUMNS;
+  return KILN_BLOCK_ELEMENTS;
+}
+
+void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
+                       kiln_cpu_region region) {
+  int split = sweep->split, last = sweep->rank - 1;
+  evaluator e = {sweep, sweep->program, launch, scratch};
+  e.values = slot(&e, SPARE_SLOTS + e.program->slot_count);
+  e.row_strides = sweep->axes[split - 1].strides;
+  e.column_strides = sweep->axes[last].strides;
+  int64_t widest = KILN_MIN(widest_block(&e, region.rows), KILN_MIN(region.columns, sweep->axes[last].length));
+  if (!widest) return;
+  int64_t tallest = KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
+  for (int64_t row = 0; row < region.rows; row += e.rows) {
+    int64_t rows_left = seek(&e, 0, split - 1, region.first_row + row);
+    e.rows = KILN_MIN(tallest, KILN_MIN(rows_left, region.rows - row));
+    for (int64_t column = 0; column < region.columns; column += e.columns) {
+      int64_t columns_left = seek(&e, split, last, region.first_column + column);
+      e.columns = KILN_MIN(widest, KILN_MIN(columns_left, region.columns - column));
+      if (region.anchor) e.anchor = (kiln_matrix){region.anchor + row * region.pitch + column, region.pitch, 1};
+      evaluate_block(&e);
+    }
+  }
+}
+
+void kiln_cpu_evaluate_range(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch, int64_t first,
+                             int64_t count, float *anchor) {
+  int64_t width = sweep->columns;
+  for (int64_t done = 0; done < count;) {
+    int64_t column = (first + done) % width, columns = KILN_MIN(width - column, count - done);
+    int64_t rows = columns == width ? (count - done) / width : 1;
+    kiln_cpu_evaluate(sweep, launch, scratch,
+                      (kiln_cpu_region){(first + done) / width, rows, column, columns, anchor + done, width});
+    done += rows * columns;
+  }
+}

@@ -1,0 +1,110 @@
+/* The inner loops of the CPU's tactics. Their one body is in simd/, and is compiled once for each instruction set. */
+#pragma once
+
+#include "graph/graph.h"
+
+enum {
+  KILN_MOST_LANES = 16, /* floats in a vector of any instruction set */
+  KILN_TILE_ROWS = 6    /* of a product, that are held in registers at once */
+};
+
+/* ---- Scalar operations over blocks */
+
+/* Element (r, c) is at index `c & column_mask` from `data + r * row_bytes`. If the mask is 0 and elements take four
+ * bytes, each is there KILN_MOST_LANES times over, so that it loads as a vector. */
+typedef struct {
+  const char *data;
+  int64_t row_bytes, column_mask;
+} kiln_block_operand;
+
+typedef struct {
+  int64_t rows, columns;
+  char *out;
+  int64_t out_row_bytes;
+  kiln_block_operand in[3];
+} kiln_block;
+
+typedef void (*kiln_block_function)(const kiln_block *block);
+
+/* Computes second(first(in[0], in[1]), in[2]) on floats, with both roundings. `second` commutes. */
+typedef struct {
+  kiln_op first, second;
+  kiln_block_function function;
+} kiln_block_pair;
+
+/* Two axes of a strided array. Steps are in elements. */
+typedef struct {
+  void *data;
+  int64_t row_step, column_step;
+} kiln_matrix;
+
+/* ---- Matrix products */
+
+/* out[r][c] = sum over s and k of table[s * table_pitch + r][first + k] * panel[s * depth + k][c].
+ * The first factor is read where it lies, through a table of rows, so a convolution needs no copy of its patches. The
+ * rows of `panel` are `columns` long, rounded up to whole vectors, and that many are written to `out`. */
+typedef struct {
+  int64_t rows, columns, segments, depth;
+  const float *const *table;
+  int64_t table_pitch, first;
+  const float *panel;
+  const float *next_panel; /* fetched from memory meanwhile */
+  float *out;
+  int64_t out_pitch;
+  bool accumulate; /* adds to `out` */
+} kiln_panel_product;
+
+/* ---- Windows that keep channels apart */
+
+typedef enum { KILN_SLIDE_WEIGHTED, KILN_SLIDE_SUM, KILN_SLIDE_MAXIMUM } kiln_slide_kind;
+
+typedef struct {
+  int64_t input, weight; /* offsets */
+} kiln_tap;
+
+/* out[p][c] combines input[p * pixel_step + tap.input + c] over the taps, each times weights[tap.weight + c] if the
+ * kind is WEIGHTED. Whole vectors are read from `weights` and written to `out`. */
+typedef struct {
+  int64_t pixels, channels, tap_count;
+  const kiln_tap *taps;
+  const float *input, *weights;
+  int64_t pixel_step;
+  float *out;
+  int64_t out_pitch;
+} kiln_slide;
+
+typedef struct {
+  const char *name;
+  int lanes;
+  int panel_columns; /* the most in a kiln_panel_product */
+
+  /* By kiln_op, or NULL. Words are int32; a comparison gives, and SELECT takes, words that are 0 or 1. */
+  const kiln_block_function *float_ops, *word_ops;
+  const kiln_block_pair *float_pairs; /* ends with a NULL function */
+  kiln_block_function word_to_float;
+  /* Between matrices of four-byte elements with any steps. */
+  void (*copy)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
+
+  void (*multiply)(const kiln_panel_product *product);
+  void (*slide)(kiln_slide_kind kind, const kiln_slide *slide);
+
+  /* Along one row. The last two work in place. */
+  float (*reduce_row)(kiln_reduction how, const float *row, int64_t length);
+  void (*softmax_row)(float *row, int64_t length);
+  void (*norm_row)(float *row, int64_t length, bool centered, float epsilon);
+  /* The same down each column of a dense matrix, whose width is whole vectors. */
+  void (*reduce_columns)(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t columns);
+  void (*softmax_columns)(float *matrix, int64_t rows, int64_t columns);
+  void (*norm_columns)(float *matrix, int64_t rows, int64_t columns, bool centered, float epsilon);
+
+  /* The steps of a softmax, in place. row * scale + bias, where `bias` may be NULL; returns the greatest number. */
+  float (*score_row)(float *row, int64_t length, float scale, const float *bias);
+  /* exp(row - shift), where no element exceeds `shift`; returns the sum. */
+  float (*exponentiate_row)(float *row, int64_t length, float shift);
+  void (*scale_row)(float *row, int64_t length, float scale);
+} kiln_isa;
+
+extern const kiln_isa kiln_isa_portable, kiln_isa_avx2, kiln_isa_avx512;
+
+/* The one that the environment variable KILN_CPU_ISA names, or else the best that this processor has. */
+const kiln_isa *kiln_isa_choose(void);

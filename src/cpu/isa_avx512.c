@@ -1,0 +1,29 @@
+/* AVX-512F. A product's tile is 6 x 64, which takes 24 of the 32 registers. */
+#include "cpu/isa.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+
+#define ISA kiln_isa_avx512
+#define ISA_NAME "avx512"
+#define LANES 16
+#define PANEL_VECTORS 4
+#include "cpu/simd/vector.h"
+
+INLINE floats splat(float x) { return _mm512_set1_ps(x); }
+INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE floats choose(words mask, floats a, floats b) { return (floats)((mask & (words)a) | (~mask & (words)b)); }
+INLINE floats greater_of(floats a, floats b) { return _mm512_max_ps(a, b); }
+INLINE floats lesser_of(floats a, floats b) { return _mm512_min_ps(a, b); }
+
+INLINE floats square_root(floats x) { return _mm512_sqrt_ps(x); }
+INLINE floats round_down(floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+INLINE floats round_even(floats x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+INLINE __mmask16 first_bits(int64_t count) { return (__mmask16)((1U << count) - 1); }
+INLINE floats load_first(const void *from, int64_t count) { return _mm512_maskz_loadu_ps(first_bits(count), from); }
+INLINE void store_first(void *to, floats x, int64_t count) { _mm512_mask_storeu_ps(to, first_bits(count), x); }
+
+#include "cpu/simd/avx_transpose.h"
+#include "cpu/simd/table.h"
+#endif

@@ -1,0 +1,132 @@
+/* MATMUL. A constant second factor is packed at load, and any other at the start of each run. If one second factor
+ * serves the whole batch, the batch is taken as more rows. */
+#include "cpu/expression.h"
+#include "cpu/product.h"
+
+enum { FIRST, SECOND };
+
+typedef struct {
+  kiln_cpu_kernel base;
+  const float *panels;
+} matmul_kernel;
+
+typedef struct {
+  kiln_array first, second;
+  kiln_array packed; /* the leading axes of the second factor, with the strides that they have once it is packed */
+  kiln_cpu_tiling tiling;
+  const kiln_cpu_sweep *epilogue;
+  size_t table_at, sums_at, scratch_bytes, panels_at;
+} matmul_call;
+
+/* The second factor without the matrices that only repeat others. */
+static kiln_array distinct_matrices(const kiln_group *group, kiln_array second) {
+  for (int axis = 0; axis < second.rank - 2; axis++)
+    if (kiln_size_is(group->accesses.at[SECOND].layout.strides[axis], 0)) second.dims[axis] = 1;
+  return second;
+}
+
+static int64_t packed_count(const kiln_isa *isa, const kiln_group *group, kiln_array second) {
+  second = distinct_matrices(group, second);
+  int last = second.rank - 1;
+  return kiln_cpu_packed_count(isa, kiln_cpu_extent(&second, 0, last), second.dims[last]);
+}
+
+static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *second, float *to) {
+  kiln_array distinct = distinct_matrices(group, *second);
+  kiln_cpu_pack_stack(device, to, &distinct, distinct.rank - 2);
+}
+
+static void point_to_rows(const float **table, const kiln_array *array, const float *data, int64_t first,
+                          int64_t count) {
+  int axis = array->rank - 2;
+  for (int64_t done = 0; done < count;) {
+    const float *row = data + kiln_cpu_offset(array, axis + 1, first + done);
+    int64_t run = KILN_MIN(array->dims[axis] - (first + done) % array->dims[axis], count - done);
+    for (int64_t i = 0; i < run; i++) table[done++] = row + i * array->strides[axis];
+  }
+}
+
+static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratch) {
+  const matmul_kernel *kernel = (const matmul_kernel *)launch->call->kernel;
+  const matmul_call *call = launch->call->state;
+  kiln_cpu_tile tile = kiln_cpu_tile_at(&call->tiling, index);
+  int64_t first_row = tile.matrix * call->tiling.rows + tile.first_row, depth = call->first.dims[call->first.rank - 1];
+  const float **table = (const float **)(scratch + call->table_at);
+  point_to_rows(table, &call->first, launch->addresses[FIRST], first_row, tile.rows);
+
+  const float *panels = kernel->panels ? kernel->panels : (const float *)(launch->workspace + call->panels_at);
+  kiln_cpu_product product = {.rows = tile.rows,
+                              .columns = tile.columns,
+                              .segments = 1,
+                              .depth = depth,
+                              .table = table,
+                              .panels = panels + kiln_cpu_offset(&call->packed, call->packed.rank, tile.matrix) +
+                                        tile.first_column * depth,
+                              .panel_depth = depth,
+                              .out = (float *)(scratch + call->sums_at),
+                              .out_pitch = kiln_round_up(tile.columns, launch->isa->lanes)};
+  kiln_cpu_multiply(launch->isa, &product);
+  kiln_cpu_evaluate(
+      call->epilogue, launch, scratch,
+      (kiln_cpu_region){first_row, tile.rows, tile.first_column, tile.columns, product.out, product.out_pitch});
+}
+
+static void run(const kiln_cpu_launch *launch) {
+  const kiln_kernel *kernel = launch->call->kernel;
+  const matmul_call *call = launch->call->state;
+  if (!kernel->packed_accesses) {
+    kiln_array second = call->second;
+    second.data = launch->addresses[SECOND];
+    pack(launch->queue->device, kernel->group, &second, (float *)(launch->workspace + call->panels_at));
+  }
+  kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
+}
+
+static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *out) {
+  const kiln_isa *isa = kiln_cpu_isa(device);
+  const kiln_group *group = out->kernel->group;
+  matmul_call *call = out->state = KILN_NEW(arena, matmul_call, 1);
+  call->first = kiln_cpu_array(&group->accesses.at[FIRST], sizes);
+  call->second = call->packed = kiln_cpu_array(&group->accesses.at[SECOND], sizes);
+  int rank = call->first.rank;
+  int64_t depth = call->first.dims[rank - 1], columns = call->second.dims[call->second.rank - 1];
+
+  kiln_array distinct = distinct_matrices(group, call->second);
+  call->packed.rank -= 2;
+  int64_t count = kiln_cpu_packed_count(isa, depth, columns);
+  for (int axis = call->packed.rank - 1; axis >= 0; count *= distinct.dims[axis--])
+    call->packed.strides[axis] = distinct.dims[axis] == 1 ? 0 : count;
+  while (call->packed.rank && distinct.dims[call->packed.rank - 1] == 1) call->packed.rank--;
+  call->tiling = kiln_cpu_tiling_choose(device, kiln_cpu_extent(&call->first, 0, call->packed.rank),
+                                        kiln_cpu_extent(&call->first, call->packed.rank, rank - 1), columns, depth);
+
+  const kiln_cpu_program *epilogue = ((const kiln_cpu_kernel *)out->kernel)->epilogue;
+  call->epilogue = kiln_cpu_sweep_create(arena, epilogue, sizes, kiln_cpu_axes_in_order(rank), 1);
+  call->scratch_bytes = call->epilogue->scratch_bytes;
+  call->table_at = kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows, sizeof(float *));
+  call->sums_at =
+      kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows * call->tiling.block_columns, sizeof(float));
+  out->workspace_bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
+  if (!out->kernel->packed_accesses) call->panels_at = kiln_cpu_reserve(&out->workspace_bytes, count, sizeof(float));
+}
+
+static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
+  if (kiln_cpu_is_fused(shop, problem->group, KILN_MATMUL)) kiln_cpu_propose(shop, &kiln_cpu_matmul, candidates);
+}
+
+static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
+  (void)config;
+  kiln_kernel *kernel = kiln_cpu_kernel_create(shop, problem->group, sizeof(matmul_kernel), run);
+  if (problem->group->accesses.at[SECOND].constant) kernel->packed_accesses = 1U << SECOND;
+  return kernel;
+}
+
+static void load(kiln_workshop *shop, kiln_kernel *kernel) {
+  if (!kernel->packed_accesses) return;
+  const kiln_group *group = kernel->group;
+  int64_t count = packed_count(kiln_cpu_isa(shop->device), group, kiln_cpu_array(&group->accesses.at[SECOND], NULL));
+  ((matmul_kernel *)kernel)->panels = kiln_cpu_pack_constant(shop, group, SECOND, pack, count);
+}
+
+const kiln_tactic kiln_cpu_matmul = {
+    .name = "matmul", .propose = propose, .prepare = prepare, .load = load, .bind = bind};

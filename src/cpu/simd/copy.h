@@ -1,0 +1,53 @@
+/* Copies between strided matrices of four-byte elements. */
+#pragma once
+
+#include "cpu/simd/vector.h"
+
+INLINE kiln_matrix flipped(kiln_matrix matrix) {
+  return (kiln_matrix){matrix.data, matrix.column_step, matrix.row_step};
+}
+
+INLINE loose_word *word_at(kiln_matrix matrix, int64_t row, int64_t column) {
+  return (loose_word *)matrix.data + row * matrix.row_step + column * matrix.column_step;
+}
+
+/* In these two, the last piece overlaps the one before it, in place of a tail. */
+INLINE void copy_vectors(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns, bool repeated) {
+  for (int64_t row = 0; row < rows; row++) {
+    loose_word *out = word_at(to, row, 0);
+    const loose_word *in = word_at(from, row, 0);
+    floats last = repeated ? (floats)((words){0} + *in) : load(in + columns - LANES);
+    for (int64_t at = 0; at < columns - LANES; at += LANES) store(out + at, repeated ? last : load(in + at));
+    store(out + columns - LANES, last);
+  }
+}
+
+static void copy_squares(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns) {
+  for (int64_t i = 0; i < rows; i += SQUARE)
+    for (int64_t j = 0; j < columns; j += SQUARE) {
+      int64_t row = KILN_MIN(i, rows - SQUARE), column = KILN_MIN(j, columns - SQUARE);
+      transpose_square(word_at(to, row, column), to.row_step, word_at(from, row, column), from.column_step);
+    }
+}
+
+INLINE void copy_words(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++) {
+    loose_word *out = word_at(to, row, 0);
+    const loose_word *in = word_at(from, row, 0);
+    _Pragma("GCC unroll 4") for (int64_t at = 0; at < columns; at++) out[at * to.column_step] =
+        in[at * from.column_step];
+  }
+}
+
+static void copy_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns) {
+  if (to.column_step != 1 && to.row_step == 1) {
+    int64_t length = rows;
+    to = flipped(to), from = flipped(from), rows = columns, columns = length;
+  }
+  bool along = to.column_step == 1;
+  if (along && columns >= LANES && from.column_step == 1) copy_vectors(to, from, rows, columns, false);
+  else if (along && columns >= LANES && from.column_step == 0) copy_vectors(to, from, rows, columns, true);
+  else if (along && from.row_step == 1 && rows >= SQUARE && columns >= SQUARE) copy_squares(to, from, rows, columns);
+  else if (columns < SQUARE && rows > columns) copy_words(flipped(to), flipped(from), columns, rows);
+  else copy_words(to, from, rows, columns);
+}

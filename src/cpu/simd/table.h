@@ -1,0 +1,30 @@
+/* Gathers the loops into the kiln_isa that is named ISA. */
+#pragma once
+
+#include "cpu/simd/blocks.h"
+#include "cpu/simd/copy.h"
+#include "cpu/simd/multiply.h"
+#include "cpu/simd/rows.h"
+#include "cpu/simd/slide.h"
+
+const kiln_isa ISA = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .panel_columns = PANEL_VECTORS * LANES,
+    .float_ops = float_ops,
+    .word_ops = word_ops,
+    .float_pairs = float_pairs,
+    .word_to_float = word_to_float,
+    .copy = copy_matrix,
+    .multiply = multiply,
+    .slide = slide_window,
+    .reduce_row = reduce_row,
+    .softmax_row = softmax_row,
+    .norm_row = norm_row,
+    .reduce_columns = reduce_columns,
+    .softmax_columns = softmax_columns,
+    .norm_columns = norm_columns,
+    .score_row = score_row,
+    .exponentiate_row = exponentiate_row,
+    .scale_row = scale_row,
+};

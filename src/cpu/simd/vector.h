@@ -1,0 +1,60 @@
+/* Vectors of LANES elements. An isa_*.c defines ISA, ISA_NAME, LANES and PANEL_VECTORS, includes this, defines the
+ * functions that are only declared here, and ends by including table.h. */
+#pragma once
+
+#include <math.h>
+
+#include "cpu/isa.h"
+
+/* The loops are written once with parameters such as a tile's size, and rely on inlining to make those constant.
+ * With a sanitizer's checks in every copy, that would take minutes to compile. */
+#ifdef KILN_SANITIZED
+#define INLINE static inline
+#define UNROLLED
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t words __attribute__((vector_size(4 * LANES))); /* A comparison gives a mask: words of 0 or -1. */
+typedef uint32_t unsigned_words __attribute__((vector_size(4 * LANES)));
+
+/* These may lie at any address, and alias any type. */
+typedef floats loose_floats __attribute__((aligned(1), may_alias));
+typedef int32_t loose_word __attribute__((aligned(1), may_alias));
+
+INLINE floats splat(float x);
+/* Rounded once or twice. */
+INLINE floats multiply_add(floats a, floats b, floats c);
+INLINE floats choose(words mask, floats a, floats b);
+/* Both give `b` if either is NaN. */
+INLINE floats greater_of(floats a, floats b);
+INLINE floats lesser_of(floats a, floats b);
+INLINE floats square_root(floats x);
+INLINE floats round_down(floats x);
+INLINE floats round_even(floats x);
+/* Only 1 to LANES elements are touched. The other lanes load as 0. */
+INLINE floats load_first(const void *from, int64_t count);
+INLINE void store_first(void *to, floats x, int64_t count);
+/* Of SQUARE x SQUARE elements, a constant that comes with it. */
+INLINE void transpose_square(loose_word *to, int64_t to_pitch, const loose_word *from, int64_t pitch);
+
+INLINE floats load(const void *from) { return *(const loose_floats *)from; }
+INLINE void store(void *to, floats x) { *(loose_floats *)to = x; }
+
+INLINE words first_lanes(int64_t count) {
+  static const int32_t numbers[KILN_MOST_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return (words)load(numbers) < (int32_t)count;
+}
+
+INLINE floats zero_where(words mask, floats x) { return (floats)(~mask & (words)x); }
+INLINE floats magnitude(floats x) { return (floats)((words)x & INT32_MAX); }
+INLINE floats negative_magnitude(floats x) { return (floats)((words)x | INT32_MIN); }
+/* `positive` with the sign of `x`. */
+INLINE floats with_sign_of(floats x, floats positive) { return (floats)((words)positive | ((words)x & INT32_MIN)); }
+
+/* These pass NaN on: a word of all ones is one. */
+INLINE words is_nan(floats x) { return x != x; } // NOLINT(misc-redundant-expression)
+INLINE floats maximum(floats a, floats b) { return (floats)((words)greater_of(a, b) | is_nan(a)); }
+INLINE floats minimum(floats a, floats b) { return (floats)((words)lesser_of(a, b) | is_nan(a)); }

@@ -1,0 +1,102 @@
+/* Binds a program to a shape: orders the axes of its domain, and joins those that every access walks as one. */
+#include <stdlib.h>
+
+#include "cpu/expression.h"
+
+/* Along an axis of the domain, in elements. */
+static int64_t step_stride(const kiln_cpu_program *program, const kiln_cpu_step *step, const int64_t *sizes, int axis) {
+  const kiln_instruction *instruction = &step->instruction;
+  if (instruction->action == KILN_DO_RAMP) return kiln_size_value(instruction->ramp->strides[axis], sizes);
+  if (!step->stored || instruction->access == KILN_ANCHOR_ACCESS) return 0;
+  int indexed_axes = instruction->action == KILN_DO_TAKE ? instruction->operand_count : 0;
+  return kiln_size_value(program->group->accesses.at[instruction->access].layout.strides[indexed_axes + axis], sizes);
+}
+
+static bool continues(const kiln_cpu_axis *outer, const kiln_cpu_axis *inner, int step_count) {
+  for (int i = 0; i < step_count; i++)
+    if ((uint64_t)outer->strides[i] != (uint64_t)inner->strides[i] * (uint64_t)inner->length) return false;
+  return true;
+}
+
+static kiln_cpu_axis unit_axis(kiln_arena *arena, const kiln_cpu_program *program) {
+  return (kiln_cpu_axis){1, KILN_NEW(arena, int64_t, program->step_count)};
+}
+
+/* Appends one axis or more. */
+static void append_axes(kiln_arena *arena, kiln_cpu_sweep *sweep, const int *axes, int count) {
+  const kiln_cpu_program *program = sweep->program;
+  int first = sweep->rank;
+  for (int i = 0; i < count; i++) {
+    int64_t length = kiln_size_value(program->expression->domain.dims[axes[i]], sweep->sizes);
+    if (length == 1) continue;
+    kiln_cpu_axis axis = {length, KILN_NEW(arena, int64_t, program->step_count)};
+    for (int k = 0; k < program->step_count; k++)
+      axis.strides[k] = step_stride(program, &program->steps[k], sweep->sizes, axes[i]);
+    if (sweep->rank > first && continues(&sweep->axes[sweep->rank - 1], &axis, program->step_count))
+      axis.length *= sweep->axes[--sweep->rank].length;
+    sweep->axes[sweep->rank++] = axis;
+  }
+  if (sweep->rank == first) sweep->axes[sweep->rank++] = unit_axis(arena, program);
+}
+
+static void measure(kiln_cpu_sweep *sweep) {
+  sweep->rows = sweep->columns = 1;
+  for (int i = 0; i < sweep->rank; i++) *(i < sweep->split ? &sweep->rows : &sweep->columns) *= sweep->axes[i].length;
+}
+
+kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program *program, const int64_t *sizes,
+                                      kiln_axes order, int column_axes) {
+  kiln_cpu_sweep *sweep = KILN_NEW(arena, kiln_cpu_sweep, 1);
+  *sweep = (kiln_cpu_sweep){program, sizes, .scratch_bytes = kiln_cpu_scratch_bytes(program)};
+  append_axes(arena, sweep, order.at, order.count - column_axes);
+  if (column_axes) {
+    sweep->split = sweep->rank;
+    append_axes(arena, sweep, order.at + order.count - column_axes, column_axes);
+  } else {
+    if (sweep->rank == 1) {
+      sweep->axes[sweep->rank++] = sweep->axes[0];
+      sweep->axes[0] = unit_axis(arena, program);
+    }
+    sweep->split = sweep->rank - 1;
+  }
+  measure(sweep);
+  return sweep;
+}
+
+void kiln_cpu_sweep_swap_axes(kiln_cpu_sweep *sweep, int a, int b) {
+  kiln_cpu_axis axis = sweep->axes[a];
+  sweep->axes[a] = sweep->axes[b];
+  sweep->axes[b] = axis;
+  measure(sweep);
+}
+
+kiln_axes kiln_cpu_axes_in_order(int rank) {
+  kiln_axes order = {0};
+  for (; order.count < rank; order.count++) order.at[order.count] = order.count;
+  return order;
+}
+
+kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *sizes, kiln_action action) {
+  const kiln_shape *domain = &program->expression->domain;
+  kiln_axes order = kiln_cpu_axes_in_order(domain->rank);
+  const kiln_cpu_step *largest = NULL;
+  double most = 1;
+  for (const kiln_cpu_step *step = program->steps; step < program->steps + program->step_count; step++) {
+    if (step->instruction.action != action) continue;
+    double elements = 1;
+    for (int axis = 0; axis < domain->rank; axis++)
+      if (step_stride(program, step, sizes, axis)) elements *= (double)kiln_size_value(domain->dims[axis], sizes);
+    if (elements > most) most = elements, largest = step;
+  }
+  if (!largest) return order;
+
+  /* Axes along which it repeats go outermost, as their stride of 0 wraps round. */
+  uint64_t keys[KILN_MAX_RANK];
+  for (int axis = 0; axis < domain->rank; axis++) {
+    keys[axis] = (uint64_t)llabs(step_stride(program, largest, sizes, axis)) - 1;
+    int place = axis;
+    for (; place && keys[order.at[place - 1]] < keys[axis]; place--) order.at[place] = order.at[place - 1];
+    order.at[place] = axis;
+  }
+  return order;
+}

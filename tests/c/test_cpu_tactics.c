@@ -1,0 +1,383 @@
+/* The CPU's fast tactics against its reference tactic, under every instruction set that this processor has. The groups
+ * are random, with layouts that the compiler's passes may never choose, and every buffer is exactly as large as it has
+ * to be, so that a sanitizer sees any stray access. KILN_TEST_ROUNDS multiplies their number. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "cpu/cpu.h"
+#include "support.h"
+
+enum { THREADS = 3, ANY_AXIS = -1 };
+
+typedef struct {
+  kiln_arena *arena;
+  uint64_t seed;
+  kiln_group group;
+  kiln_value anchor;
+  struct {
+    char *memory;
+    int64_t count, origin;
+    bool written;
+  } buffers[KILN_MAX_ACCESSES];
+} trial;
+
+static int64_t below(trial *t, int64_t limit) {
+  t->seed = t->seed * 6364136223846793005U + 1442695040888963407U;
+  return (int64_t)((t->seed >> 33) % (uint64_t)limit);
+}
+
+static bool one_in(trial *t, int64_t n) { return below(t, n) == 0; }
+#define PICK(t, ...) ((const int64_t[]){__VA_ARGS__})[below(t, KILN_COUNT(((const int64_t[]){__VA_ARGS__})))]
+
+/* Mostly small, seldom 0, and now and then up to `most`. */
+static int64_t length(trial *t, int64_t most) { return one_in(t, 60) ? 0 : 1 + below(t, one_in(t, 2) ? most : 9); }
+
+static kiln_shape random_shape(trial *t, int rank, int64_t most_elements) {
+  int64_t dims[KILN_MAX_RANK];
+  for (int i = 0, first = (int)below(t, 4); i < rank; i++) {
+    int64_t *dim = &dims[(first + i) % rank];
+    *dim = length(t, 1 + most_elements / PICK(t, 1, 8, 64));
+    *dim = KILN_MIN(*dim, KILN_MAX(most_elements, 2));
+    most_elements /= KILN_MAX(*dim, 1);
+  }
+  return kiln_shape_of(rank, dims);
+}
+
+/* Floats are multiples of a quarter, so sums of their products are exact in any order. */
+static kiln_scalar random_scalar(trial *t, kiln_dtype dtype) {
+  return kiln_scalar_cast((kiln_scalar){.f = (double)(below(t, 17) - 8) / (kiln_is_float(dtype) ? 4 : 1)}, KILN_FLOAT64,
+                          dtype);
+}
+
+/* In any order, and perhaps with gaps, reversed axes and repeats, but with stride 1 along `dense_axis`. */
+static int add_access(trial *t, kiln_dtype dtype, kiln_shape shape, int dense_axis, bool written) {
+  kiln_access access = {.dtype = dtype, .shape = shape};
+  int order[KILN_MAX_RANK], number = t->group.accesses.count;
+  bool shuffled = one_in(t, 3), ragged = one_in(t, 3), repeats = !written && one_in(t, 3), empty = false;
+  for (int i = 0; i < shape.rank; i++) {
+    int place = shuffled ? (int)below(t, i + 1) : i;
+    order[i] = i;
+    order[i] = order[place], order[place] = i;
+  }
+  int64_t stride = dense_axis == ANY_AXIS ? 1 : shape.dims[dense_axis].constant, lowest = 0, highest = 0;
+  for (int i = shape.rank - 1; i >= 0; i--) {
+    int64_t dim = shape.dims[order[i]].constant, step = order[i] == dense_axis;
+    if (!step && !(repeats && one_in(t, 2))) {
+      stride += ragged ? below(t, 2) : 0;
+      step = ragged && one_in(t, 5) ? -stride : stride;
+      stride *= dim;
+    }
+    access.layout.strides[order[i]] = kiln_size_of(dim == 1 ? 0 : step);
+    *(step < 0 ? &lowest : &highest) += KILN_MAX(dim - 1, 0) * step;
+    empty |= !dim;
+  }
+  int64_t count = highest - lowest + !empty, bytes = (int64_t)kiln_dtype_bytes(dtype);
+  char *memory = malloc((size_t)KILN_MAX(count * bytes, 1));
+  kiln_arena_defer(t->arena, free, memory);
+  kiln_scalar pool[67];
+  for (int i = 0; i < KILN_COUNT(pool); i++) pool[i] = random_scalar(t, dtype);
+  for (int64_t i = 0; i < count; i++) kiln_scalars_store(memory + i * bytes, dtype, 1, &pool[below(t, 67)], 1);
+  t->buffers[number].memory = memory, t->buffers[number].count = count;
+  t->buffers[number].origin = -lowest * bytes, t->buffers[number].written = written;
+  KILN_PUSH(t->arena, t->group.accesses, access);
+  return number;
+}
+
+static int emit(trial *t, kiln_expression *expression, kiln_instruction instruction) {
+  KILN_PUSH(t->arena, expression->code, instruction);
+  return expression->code.count - 1;
+}
+
+static int emit_load(trial *t, kiln_expression *e, kiln_dtype dtype) {
+  return emit(
+      t, e,
+      (kiln_instruction){KILN_DO_LOAD, .dtype = dtype, .access = add_access(t, dtype, e->domain, ANY_AXIS, false)});
+}
+
+static void emit_store(trial *t, kiln_expression *e, int value, kiln_dtype dtype) {
+  emit(t, e, (kiln_instruction){KILN_DO_STORE, 0, 0, 1, {value}, add_access(t, dtype, e->domain, ANY_AXIS, true)});
+}
+
+static kiln_dtype random_dtype(trial *t) {
+  if (!one_in(t, 4)) return PICK(t, KILN_FLOAT32, KILN_FLOAT32, KILN_FLOAT32, KILN_INT64, KILN_INT32, KILN_BOOL);
+  return PICK(t, KILN_FLOAT16, KILN_BFLOAT16, KILN_FLOAT64, KILN_UINT8, KILN_INT8, KILN_INT16, KILN_UINT32, KILN_UINT64,
+              KILN_INT4, KILN_FLOAT8_E4M3FN);
+}
+
+static bool is_exact(kiln_op op) { return op < KILN_OP_EXP || (op >= KILN_OP_ADD && op != KILN_OP_POW); }
+
+static int emit_leaf(trial *t, kiln_expression *e, kiln_dtype dtype) {
+  if (t->group.accesses.count > 20 || one_in(t, 4))
+    return emit(t, e, (kiln_instruction){KILN_DO_IMMEDIATE, .dtype = dtype, .immediate = random_scalar(t, dtype)});
+  if (dtype != KILN_INT64 || one_in(t, 2)) return emit_load(t, e, dtype);
+  kiln_layout *ramp = KILN_NEW(t->arena, kiln_layout, 1);
+  ramp->offset = kiln_size_of(below(t, 5) - 2);
+  for (int axis = 0; axis < e->domain.rank; axis++) ramp->strides[axis] = kiln_size_of(PICK(t, 0, 0, 1, -1, 3));
+  return emit(t, e, (kiln_instruction){KILN_DO_RAMP, .dtype = dtype, .ramp = ramp});
+}
+
+static int emit_tree(trial *t, kiln_expression *e, kiln_dtype dtype, int depth) {
+  int earlier = (int)below(t, e->code.count + 1);
+  if (earlier < e->code.count && e->code.at[earlier].dtype == dtype && one_in(t, 2)) return earlier;
+  if (!depth || one_in(t, 6)) return emit_leaf(t, e, dtype);
+  kiln_instruction node = {KILN_DO_OP, .dtype = dtype};
+  if (one_in(t, 8)) {
+    kiln_shape shape = {0};
+    node.action = KILN_DO_TAKE, node.checked = one_in(t, 4), node.operand_count = (int)PICK(t, 1, 1, 2);
+    for (int i = 0; i < node.operand_count; i++) {
+      node.operands[i] = emit_tree(t, e, KILN_INT64, depth - 1);
+      kiln_shape_push(&shape, kiln_size_of(one_in(t, 30) ? 0 : 1 + below(t, 4)));
+    }
+    for (int axis = 0; axis < e->domain.rank; axis++) kiln_shape_push(&shape, e->domain.dims[axis]);
+    node.access = add_access(t, dtype, shape, ANY_AXIS, false);
+    return emit(t, e, node);
+  }
+  do
+    node.op = one_in(t, 3) ? PICK(t, KILN_OP_CAST, KILN_OP_ADD, KILN_OP_MUL, KILN_OP_MIN, KILN_OP_MAX)
+                           : below(t, KILN_OP_COUNT);
+  while (!is_exact(node.op) || !kiln_op_accepts(node.op, dtype) || (kiln_op_compares(node.op) && dtype != KILN_BOOL) ||
+         (node.op == KILN_OP_BITCAST && dtype != KILN_FLOAT32));
+  kiln_dtype from = node.op == KILN_OP_CAST || kiln_op_compares(node.op) ? random_dtype(t) : dtype;
+  if (node.op == KILN_OP_BITCAST) from = KILN_INT32;
+  node.operand_count = kiln_op_arity(node.op);
+  for (int i = 0; i < node.operand_count; i++)
+    node.operands[i] = emit_tree(t, e, node.op == KILN_OP_SELECT && i == 0 ? KILN_BOOL : from, depth - 1);
+  return emit(t, e, node);
+}
+
+static void make_map(trial *t) {
+  kiln_expression *e = &t->group.epilogue;
+  e->domain = random_shape(t, (int)below(t, 5), PICK(t, 300, 3000, 20000));
+  for (int64_t stores = 1 + below(t, 2); stores > 0; stores--) {
+    kiln_dtype dtype = random_dtype(t);
+    int value = emit_tree(t, e, dtype, 3);
+    emit_store(t, e, value, dtype == KILN_FLOAT32 && one_in(t, 8) ? KILN_FLOAT16 : dtype);
+  }
+}
+
+/* The anchor's result, perhaps plus a tensor. */
+static void finish_fused(trial *t, kiln_primitive primitive, int input_count, kiln_shape shape) {
+  kiln_expression *e = &t->group.epilogue;
+  t->anchor.primitive = primitive, t->anchor.input_count = input_count;
+  t->anchor.dtype = t->anchor.storage = t->anchor.operand_dtype = KILN_FLOAT32;
+  t->anchor.shape = e->domain = shape;
+  t->group.anchor = &t->anchor;
+  int value = emit(t, e, (kiln_instruction){KILN_DO_ANCHOR, .dtype = KILN_FLOAT32});
+  if (one_in(t, 2))
+    value = emit(t, e,
+                 (kiln_instruction){KILN_DO_OP, KILN_OP_ADD, KILN_FLOAT32, 2, {value, emit_load(t, e, KILN_FLOAT32)}});
+  emit_store(t, e, value, KILN_FLOAT32);
+}
+
+static kiln_shape matrices(kiln_shape batch, int64_t rows, int64_t columns) {
+  kiln_shape_push(&batch, kiln_size_of(rows));
+  kiln_shape_push(&batch, kiln_size_of(columns));
+  return batch;
+}
+
+static void make_matmul(trial *t) {
+  kiln_shape batch = random_shape(t, (int)below(t, 3), 4);
+  int64_t m = length(t, PICK(t, 30, 300)), n = length(t, m > 40 ? 40 : 300), k = length(t, m * n > 999 ? 40 : 800);
+  add_access(t, KILN_FLOAT32, matrices(batch, m, k), batch.rank + 1, false);
+  add_access(t, KILN_FLOAT32, matrices(one_in(t, 2) ? batch : (kiln_shape){0}, k, n), ANY_AXIS, false);
+  finish_fused(t, KILN_MATMUL, 2, matrices(batch, m, n));
+}
+
+static void make_window(trial *t, kiln_primitive primitive, int groups, int64_t channels, int64_t filters) {
+  kiln_window *window = &t->group.window;
+  int64_t images = PICK(t, 1, 1, 2), spatial = PICK(t, 2, 2, 2, 3), most = channels * filters > 200 ? 8 : 24;
+  kiln_shape input = KILN_SHAPE(kiln_size_of(images), kiln_size_of(channels * groups));
+  kiln_shape weights = KILN_SHAPE(kiln_size_of(filters * groups), kiln_size_of(channels));
+  kiln_shape output = KILN_SHAPE(kiln_size_of(images), kiln_size_of(filters * groups));
+  bool transposed = primitive == KILN_CONV && one_in(t, 4);
+  *window = (kiln_window){.groups = primitive == KILN_CONV ? groups : 1, .how = one_in(t, 2) ? KILN_SUM : KILN_MAXIMUM};
+  for (int i = 0; i < spatial; i++) {
+    int64_t inputs = 1 + below(t, spatial == 3 ? 4 : most);
+    window->taps[i] = PICK(t, 1, 2, 3, 3, spatial == 3 ? 1 : 5);
+    window->stride[i] = PICK(t, 1, 1, 1, 2, 3);
+    window->dilation[i] = PICK(t, 1, 1, 1, 2);
+    window->spread[i] = transposed ? PICK(t, 1, 2, 3) : 1;
+    window->pad[i] = kiln_size_of(PICK(t, 0, 0, 1, 1, 3, -1));
+    kiln_shape_push(&input, kiln_size_of(one_in(t, 60) ? 0 : inputs));
+    kiln_shape_push(&weights, kiln_size_of(window->taps[i]));
+    int64_t outputs = inputs * window->spread[i] / window->stride[i] - below(t, 3);
+    kiln_shape_push(&output, kiln_size_of(KILN_MAX(outputs, 1)));
+  }
+  add_access(t, KILN_FLOAT32, input, channels * groups > KILN_FEW_CHANNELS ? 1 : ANY_AXIS, false);
+  if (primitive == KILN_CONV) add_access(t, KILN_FLOAT32, weights, ANY_AXIS, false);
+  t->anchor.as.window = window;
+  finish_fused(t, primitive, t->group.accesses.count, output);
+}
+
+static void make_conv(trial *t) {
+  int groups = (int)PICK(t, 1, 1, 1, 2, 3);
+  int64_t channels = length(t, 70);
+  make_window(t, KILN_CONV, groups, channels, length(t, channels > 9 ? 20 : 150));
+}
+
+static void make_slide(trial *t) {
+  kiln_primitive primitive = one_in(t, 2) ? KILN_CONV : KILN_POOL;
+  make_window(t, primitive, 2 + (int)length(t, 150), 1, 1);
+}
+
+static void make_attention(trial *t) {
+  kiln_shape heads = random_shape(t, (int)below(t, 3), 3);
+  int64_t queries = length(t, 120), keys = length(t, queries > 20 ? 50 : 600), depth = length(t, 40),
+          width = length(t, 70);
+  add_access(t, KILN_FLOAT32, matrices(heads, queries, depth), heads.rank + 1, false);
+  add_access(t, KILN_FLOAT32, matrices(heads, keys, depth), heads.rank + 1, false);
+  add_access(t, KILN_FLOAT32, matrices(heads, keys, width), heads.rank + 1, false);
+  if (one_in(t, 2)) {
+    int bias = add_access(t, KILN_FLOAT32, matrices(heads, queries, keys), ANY_AXIS, false);
+    for (int64_t i = 0, kept = PICK(t, 2, 300); i < t->buffers[bias].count; i++)
+      if (!one_in(t, kept)) ((float *)t->buffers[bias].memory)[i] = -INFINITY;
+  }
+  t->anchor.as.attention.scale = one_in(t, 4) ? -0.5F : 0.25F;
+  t->anchor.as.attention.zero_masked_rows = one_in(t, 2);
+  finish_fused(t, KILN_ATTENTION, t->group.accesses.count, matrices(heads, queries, width));
+}
+
+static void make_rows(trial *t) {
+  kiln_primitive primitive = PICK(t, KILN_REDUCE, KILN_REDUCE, KILN_SOFTMAX, KILN_NORM);
+  kiln_shape shape = t->group.prologue.domain = random_shape(t, 1 + (int)below(t, 4), PICK(t, 500, 30000));
+  kiln_axis_set axes = (kiln_axis_set)below(t, 1 << shape.rank);
+  emit_load(t, &t->group.prologue, one_in(t, 8) ? KILN_FLOAT16 : KILN_FLOAT32);
+  if (primitive == KILN_NORM) {
+    t->anchor.as.norm.axes = axes, t->anchor.as.norm.centered = one_in(t, 2), t->anchor.as.norm.epsilon = 1e-2;
+  } else {
+    t->anchor.as.reduce.axes = axes, t->anchor.as.reduce.how = PICK(t, KILN_SUM, KILN_SUM, KILN_MAXIMUM, KILN_MINIMUM);
+    if (kiln_shape_count(&shape).constant < 60 && one_in(t, 2)) t->anchor.as.reduce.how = KILN_PRODUCT;
+  }
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (primitive == KILN_REDUCE && kiln_axis_in(axes, axis)) shape.dims[axis] = kiln_size_of(1);
+  finish_fused(t, primitive, 1, shape);
+}
+
+/* ---- Running */
+
+/* Returns the fault, and what the written buffers then hold. They are left as they were. */
+static int run_tactic(trial *t, kiln_device *device, const kiln_tactic *tactic, kiln_scalar **out_values) {
+  kiln_workshop shop = {t->arena, device, .packed = {.arena = t->arena}};
+  kiln_problem problem = {&t->group};
+  kiln_kernel *kernel = tactic->prepare(&shop, &problem, &(kiln_config){0});
+  kernel->tactic = tactic, kernel->group = &t->group;
+  kiln_address addresses[KILN_MAX_ACCESSES];
+  kiln_call call = {kernel, .addresses = addresses, .fault_code = 1};
+  tactic->bind(t->arena, device, NULL, &call);
+  void *workspace = kiln_cpu_backend.allocate(device, call.workspace_bytes, KILN_MEMORY_HOST);
+  kiln_arena_defer(t->arena, free, workspace);
+  call.workspace = (kiln_address){0, (intptr_t)memset(workspace, 0xFF, call.workspace_bytes)};
+
+  char *memory[KILN_MAX_ACCESSES];
+  for (int i = 0; i < t->group.accesses.count; i++) {
+    size_t bytes = (size_t)t->buffers[i].count * kiln_dtype_bytes(t->group.accesses.at[i].dtype);
+    memory[i] = t->buffers[i].memory;
+    if (t->buffers[i].written) kiln_arena_defer(t->arena, free, memory[i] = memcpy(malloc(bytes), memory[i], bytes));
+    addresses[i] = (kiln_address){0, (intptr_t)memory[i] + t->buffers[i].origin};
+  }
+  kiln_queue *queue = kiln_cpu_backend.queue_create(t->arena, device);
+  kiln_cpu_backend.replay(queue, kiln_cpu_backend.record(t->arena, queue, &call, 1), (void *[]){NULL});
+  for (int i = 0; i < t->group.accesses.count; i++) {
+    if (!t->buffers[i].written) continue;
+    out_values[i] = KILN_NEW(t->arena, kiln_scalar, t->buffers[i].count);
+    kiln_scalars_load(out_values[i], memory[i], t->group.accesses.at[i].dtype, 1, t->buffers[i].count);
+  }
+  return *queue->fault;
+}
+
+static bool agree(kiln_dtype dtype, kiln_scalar got, kiln_scalar want, double tolerance) {
+  if (!kiln_is_float(dtype)) return got.u == want.u;
+  return got.f == want.f || (isnan(got.f) && isnan(want.f)) || fabs(got.f - want.f) < tolerance * (1 + fabs(want.f));
+}
+
+/* One for each instruction set, up to the best. */
+static int open_devices(kiln_arena *arena, kiln_device **out_devices) {
+  static const char *const names[] = {"portable", "avx2", "avx512"};
+  unsetenv("KILN_CPU_ISA");
+  const kiln_isa *best = kiln_isa_choose();
+  int count = 0;
+  do {
+    setenv("KILN_CPU_ISA", names[count], 1);
+    out_devices[count] = kiln_cpu_backend.open(arena, &(kiln_device_request){.threads = THREADS});
+  } while (kiln_cpu_isa(out_devices[count++]) != best);
+  return count;
+}
+
+static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(trial *), int trials, double tolerance) {
+  kiln_device *devices[3];
+  int device_count = open_devices(arena, devices);
+  const char *rounds = getenv("KILN_TEST_ROUNDS");
+  for (long number = 0; number < trials * (rounds ? strtol(rounds, NULL, 10) : 1); number++) {
+    trial t = {kiln_arena_create(arena), (uint64_t)number * 7919};
+    make(&t);
+    if (kiln_shape_count(&t.group.epilogue.domain).constant) {
+      kiln_scalar *want[KILN_MAX_ACCESSES], *got[KILN_MAX_ACCESSES];
+      int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
+      for (int d = 0; d < device_count; d++) {
+        assert_int_equal(run_tactic(&t, devices[d], tactic, got), fault);
+        for (int i = 0; i < t.group.accesses.count; i++)
+          for (int64_t k = 0; t.buffers[i].written && k < t.buffers[i].count; k++)
+            if (!agree(t.group.accesses.at[i].dtype, got[i][k], want[i][k], tolerance))
+              fail_msg("trial %ld, %s: element %" PRId64 " of access %d is %g, not %g", number,
+                       kiln_cpu_isa(devices[d])->name, k, i, got[i][k].f, want[i][k].f);
+      }
+    }
+    kiln_arena_destroy(t.arena);
+  }
+}
+
+TEST(maps_are_exact) { compare(arena, &kiln_cpu_map, make_map, 1500, 0); }
+TEST(matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_matmul, 300, 0); }
+TEST(convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_conv, 400, 0); }
+TEST(depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_slide, 300, 0); }
+TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
+TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
+
+/* Errors are relative, except that one below `floor` always passes. These are the bounds in docs/cpu.md. */
+TEST(functions_keep_their_error_bounds) {
+  static const struct {
+    kiln_op op;
+    double bound, floor;
+  } cases[] = {{KILN_OP_EXP, 3e-7, 2e-45},  {KILN_OP_LOG, 3e-7, 0},     {KILN_OP_LOG1P, 4e-7, 0},
+               {KILN_OP_TANH, 3e-7, 0},     {KILN_OP_ERF, 3e-7, 2e-45}, {KILN_OP_SIGMOID, 4e-7, 2e-38},
+               {KILN_OP_SILU, 4e-7, 2e-36}, {KILN_OP_GELU, 4e-7, 1e-7}, {KILN_OP_GELU_TANH, 4e-7, 1e-7}};
+  enum { COUNT = 1 << 18 };
+  float *x = KILN_NEW(arena, float, COUNT), *y = KILN_NEW(arena, float, COUNT);
+  for (uint32_t i = 0; i < COUNT / 2; i++) {
+    uint32_t bits = i % 2 ? i * 32771 : i << 15; /* Even ones include the zeros and the infinities. */
+    memcpy(&x[i], &bits, sizeof bits);
+    x[COUNT / 2 + i] = ((float)i / COUNT * 4 - 1) * (i % 2 ? 8.0F : 110.0F);
+  }
+  kiln_device *devices[3];
+  for (int d = 0, device_count = open_devices(arena, devices); d < device_count; d++)
+    for (int c = 0; c < KILN_COUNT(cases); c++) {
+      const kiln_isa *isa = kiln_cpu_isa(devices[d]);
+      isa->float_ops[cases[c].op](&(kiln_block){1, COUNT, (char *)y, 0, {{(char *)x, 0, -1}}});
+      for (int i = 0; i < COUNT; i++) {
+        kiln_scalar want = {.f = x[i]};
+        kiln_op_apply(cases[c].op, KILN_FLOAT64, KILN_FLOAT64, (const kiln_scalar *[]){&want}, &want, 1);
+        if (y[i] == (float)want.f || (isnan(y[i]) && isnan(want.f))) continue;
+        if (!(fabs(y[i] - want.f) <= fmax(cases[c].bound * fabs(want.f), cases[c].floor)) || isinf(want.f))
+          fail_msg("%s: %s(%.9g) is %.9g, not %.9g", isa->name, kiln_op_name(cases[c].op), x[i], y[i], want.f);
+      }
+    }
+}
+
+TEST(an_unknown_instruction_set_is_refused) {
+  setenv("KILN_CPU_ISA", "mmx", 1);
+  ASSERT_RAISES("KILN_CPU_ISA is 'mmx'", kiln_isa_choose());
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(maps_are_exact),
+      cmocka_unit_test(matmuls_are_exact),
+      cmocka_unit_test(convolutions_are_exact),
+      cmocka_unit_test(depthwise_convolutions_and_pools_are_exact),
+      cmocka_unit_test(attention_is_close),
+      cmocka_unit_test(reductions_and_norms_are_close),
+      cmocka_unit_test(functions_keep_their_error_bounds),
+      cmocka_unit_test(an_unknown_instruction_set_is_refused),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
