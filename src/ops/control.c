@@ -41,10 +41,11 @@ static kiln_value **branch_at_run_time(kiln_site *site, kiln_size condition, con
   }
   for (int i = 0; i < site->output_count; i++) {
     kiln_value *first = results[0][i], *second = results[1][i];
-    if (!kiln_is_tensor(first) || !kiln_is_tensor(second) || kiln_rank(first) != kiln_rank(second)) return NULL;
+    if (!kiln_is_tensor(first) || !kiln_is_tensor(second)) return NULL;
     if (first->dtype != second->dtype)
       KILN_REJECT("output %d is %s in one branch and %s in the other; insert a Cast", i, kiln_dtype_name(first->dtype),
                   kiln_dtype_name(second->dtype));
+    if (kiln_rank(first) != kiln_rank(second)) return NULL;
     kiln_graph_add_output(bodies[0], first);
     kiln_graph_add_output(bodies[1], second);
   }

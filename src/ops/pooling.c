@@ -1,4 +1,6 @@
 /* Pooling and unpooling. */
+#include <string.h>
+
 #include "ops/arrange.h"
 #include "ops/expect.h"
 #include "ops/sliding.h"
@@ -104,21 +106,26 @@ static kiln_shape unpooled_shape(kiln_site *site, kiln_value *x) {
   return shape;
 }
 
-/* As in ONNX's reference, the indices count within the shape that the attributes give, and output_shape pads that. */
+static bool comes_from_max_pool(const kiln_value *indices) {
+  return indices->origins && strcmp(indices->origins->node->op_type, "MaxPool") == 0;
+}
+
+/* A MaxPool's indices count within its input, whose shape is what output_shape restores. For other indices ONNX's
+ * reference applies: they count within the shape that the attributes give, and output_shape pads that. */
 static void lower_max_unpool(kiln_site *site) {
   kiln_value *x = site->inputs[0], *indices = kiln_expect_shape(site->inputs[1], "I", x->shape);
   kiln_expect_integer(indices, "'I'");
-  kiln_shape shape = unpooled_shape(site, x);
-  kiln_value *zeros = kiln_filled(site->graph, x->dtype, shape, 0);
+  kiln_shape counted = unpooled_shape(site, x);
+  kiln_shape wanted = site->inputs[2] ? kiln_need_shape(site, site->inputs[2]) : counted;
+  kiln_expect_entries(wanted.rank, counted.rank, "'output_shape'", "axis");
+  if (comes_from_max_pool(site->inputs[1])) counted = wanted;
+
+  kiln_value *zeros = kiln_filled(site->graph, x->dtype, counted, 0);
   kiln_value *y = kiln_scatter(zeros, kiln_cast(indices, KILN_INT64), x, KILN_REPLACE);
-  if (site->inputs[2]) {
-    kiln_size_list wanted = kiln_need_sizes(site, site->inputs[2]);
-    kiln_expect_entries(wanted.count, shape.rank, "'output_shape'", "axis");
-    for (int axis = 0; axis < shape.rank; axis++) {
-      kiln_expect_at_most(site->graph, shape.dims[axis], wanted.at[axis],
-                          "the unpooled size must not exceed the one in 'output_shape'");
-      y = kiln_surround(y, axis, kiln_size_of(0), kiln_size_sub(wanted.at[axis], shape.dims[axis]), kiln_like(y, 0));
-    }
+  for (int axis = 0; axis < counted.rank; axis++) {
+    kiln_expect_at_most(site->graph, counted.dims[axis], wanted.dims[axis],
+                        "the unpooled size must not exceed the one in 'output_shape'");
+    y = kiln_surround(y, axis, kiln_size_of(0), kiln_size_sub(wanted.dims[axis], counted.dims[axis]), kiln_like(y, 0));
   }
   site->outputs[0] = y;
 }
@@ -171,6 +178,7 @@ const kiln_operator kiln_pooling_operators[] = {
     {"GlobalMaxPool", 1, 1, lower_global_max_pool},
     {"LpPool", 1, 1, lower_lp_pool, WINDOWED, .limits = spatial_limit},
     {"MaxPool", 1, 1, lower_max_pool, .limits = spatial_limit},
-    {"MaxUnpool", 2, 3, lower_max_unpool, .limits = spatial_limit},
+    {"MaxUnpool", 2, 3, lower_max_unpool,
+     .limits = "1 to 3 spatial axes. Indices count within `output_shape` only if they come straight from a MaxPool."},
     {0},
 };
