@@ -35,7 +35,7 @@ static bool is_identity(const kiln_value *x, const kiln_shape *shape, const kiln
   return true;
 }
 
-static kiln_view compose(const kiln_value *inner, int rank, const kiln_view *outer) {
+kiln_view kiln_view_compose(const kiln_value *inner, int rank, const kiln_view *outer) {
   const kiln_view *view = inner->as.view;
   kiln_view result = *view;
   for (int m = 0; m < kiln_rank(inner); m++) {
@@ -76,7 +76,7 @@ kiln_value *kiln_view_of(kiln_value *x, const kiln_shape *shape, const kiln_view
   kiln_view view = canonical(x, shape, given), inner;
   if (is_identity(x, shape, &view)) return x;
   if (x->primitive == KILN_VIEW) {
-    inner = compose(x, shape->rank, &view);
+    inner = kiln_view_compose(x, shape->rank, &view);
     return kiln_view_of(x->inputs[0], shape, &inner);
   }
   if (x->primitive == KILN_RESHAPE && see_through_reshape(x, shape, &view, &inner))

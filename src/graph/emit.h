@@ -27,6 +27,8 @@ void kiln_value_sizes(const kiln_value *value, void (*visit)(kiln_size size, voi
 
 kiln_layout kiln_view_apply(const kiln_view *view, int rank, int input_rank, const kiln_layout *input);
 kiln_view kiln_view_identity(int rank);
+/* `outer`, a view with `rank` axes of the VIEW `inner`, as a view of the input of that. */
+kiln_view kiln_view_compose(const kiln_value *inner, int rank, const kiln_view *outer);
 /* `x` under a shape that is required to equal its own, but is spelled differently. */
 kiln_value *kiln_conform(kiln_value *x, const kiln_shape *shape);
 /* The axes along which `x` provably does not change, including those of length 1. */

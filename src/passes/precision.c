@@ -106,6 +106,8 @@ void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options) 
   }
   for (kiln_value *value = graph->first; value; value = value->next)
     if (a.traits[value->id].rounds) round_factors(&a, value);
+  for (kiln_value *value = graph->first; value; value = value->next)
+    if (kiln_is_view(value)) value->storage = value->inputs[0]->storage;
   graph->cursor = NULL;
   graph->origin = NULL;
   kiln_graph_prune(graph);

@@ -1,0 +1,205 @@
+/* Building, loading, saving and destroying engines. */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+
+#include "onnx/onnx.h"
+
+kiln_status kiln_null_argument(const char *function) {
+  return kiln_fail(KILN_INVALID_ARGUMENT, "%s was given NULL for a required argument; see kiln.h", function);
+}
+
+static kiln_status out_of_memory(void) { return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some"); }
+
+static kiln_status call_in(kiln_arena *scratch, void (*work)(kiln_arena *, void *), void *user) {
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  work(scratch, user);
+  return kiln_trap_end(&trap);
+}
+
+static void enter(kiln_arena *scratch, void *device) {
+  (void)scratch;
+  if (((kiln_device *)device)->backend->enter) ((kiln_device *)device)->backend->enter(device);
+}
+
+kiln_status kiln_on_device(kiln_device *device, kiln_arena *scratch, void (*work)(kiln_arena *scratch, void *user),
+                           void *user) {
+  kiln_status status = call_in(scratch, enter, device);
+  if (status) return status;
+  status = call_in(scratch, work, user);
+  if (device->backend->leave) device->backend->leave(device);
+  return status;
+}
+
+kiln_status kiln_engine_call(const kiln_engine *engine, void (*work)(kiln_arena *scratch, void *user), void *user) {
+  kiln_arena *scratch = kiln_arena_create(NULL);
+  kiln_status status = scratch ? kiln_on_device(engine->device, scratch, work, user) : out_of_memory();
+  kiln_arena_destroy(scratch);
+  return status;
+}
+
+static void destroy_arena(kiln_arena *scratch, void *arena) {
+  (void)scratch;
+  kiln_arena_destroy(*(kiln_arena **)arena);
+  *(kiln_arena **)arena = NULL;
+}
+
+void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena) {
+  if (device) kiln_status_destroy(kiln_on_device(device, NULL, destroy_arena, &arena));
+  kiln_arena_destroy(arena); /* It is still there if the device no longer answers. */
+}
+
+/* ---- Building and loading */
+
+typedef struct {
+  kiln_engine *engine;
+  const kiln_options *options;
+  const char *path, *folder;
+  kiln_bytes model; /* if there is no path */
+  bool accepts_engine;
+} job;
+
+static void open_gpu(kiln_arena *arena, void *user) {
+  kiln_engine *engine = user;
+  const kiln_options *options = engine->options;
+  engine->device =
+      kiln_cuda_backend.open(arena, &(kiln_device_request){options->device, options->threads, options->gpu_arch});
+}
+
+static void open_device(kiln_engine *engine, kiln_target built_for) {
+  const kiln_options *options = engine->options;
+  bool insists = options->target == KILN_TARGET_CUDA || options->gpu_arch ||
+                 (options->device && options->target != KILN_TARGET_CPU);
+  if (insists && (options->recipe.reference || options->target == KILN_TARGET_CPU))
+    kiln_raise(KILN_INVALID_ARGUMENT, "%s runs on the CPU, but a GPU was asked for too; choose one",
+               options->recipe.reference ? "a reference engine" : "the CPU target");
+  if (insists) {
+    open_gpu(engine->device_arena, engine);
+  } else if (options->target == KILN_TARGET_AUTO && built_for != KILN_TARGET_CPU && !options->recipe.reference) {
+    kiln_status status = call_in(engine->device_arena, open_gpu, engine);
+    if (status)
+      kiln_log(&options->reporter, built_for == KILN_TARGET_CUDA ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
+               "using the CPU: %s", kiln_status_message(status));
+    kiln_status_destroy(status);
+  }
+  if (!engine->device)
+    engine->device = kiln_cpu_backend.open(engine->device_arena, &(kiln_device_request){.threads = options->threads});
+  engine->target = engine->device->backend->target;
+}
+
+static void read_model(kiln_arena *arena, void *user) {
+  const job *j = user;
+  kiln_engine *engine = j->engine;
+  engine->options = kiln_options_copy(arena, j->options);
+  kiln_progress(&engine->options->reporter, "Reading", 0, 1);
+  kiln_bytes file = j->model;
+  if (j->path) file = kiln_file_map(arena, j->path);
+  else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
+
+  kiln_target built_for = KILN_TARGET_AUTO;
+  if (j->accepts_engine && kiln_is_engine_file(file)) {
+    kiln_engine_file contents = kiln_engine_file_read(arena, file);
+    engine->model = contents.model;
+    engine->options->recipe = contents.recipe;
+    built_for = contents.target;
+    if (!engine->options->ignore_engine_code) engine->known_code = contents.code;
+  } else {
+    engine->model = j->path ? kiln_onnx_read_file(arena, file, j->path)
+                            : kiln_onnx_read(arena, file, &(kiln_onnx_storage){j->folder});
+  }
+  kiln_model_check_operators(arena, engine->model);
+  kiln_progress(&engine->options->reporter, "Reading", 1, 1);
+  open_device(engine, built_for);
+}
+
+static void compile(kiln_arena *scratch, void *engine) {
+  (void)scratch;
+  kiln_engine_compile(engine);
+}
+
+static kiln_status create(job j, kiln_engine **out_engine) {
+  *out_engine = NULL;
+  kiln_engine *engine = j.engine = calloc(1, sizeof *engine);
+  if (!engine) return out_of_memory();
+  pthread_mutex_init(&engine->lock, NULL);
+  engine->arena = kiln_arena_create(NULL);
+  engine->device_arena = kiln_arena_create(NULL);
+  kiln_status status = engine->arena && engine->device_arena ? call_in(engine->arena, read_model, &j) : out_of_memory();
+  if (!status) status = kiln_on_device(engine->device, NULL, compile, engine);
+  if (!status) {
+    engine->options->reporter.progress = NULL;
+    *out_engine = engine;
+    return KILN_OK;
+  }
+  kiln_engine_destroy(engine);
+  kiln_code code = kiln_status_code(status);
+  bool about_model = code == KILN_INVALID_MODEL || code == KILN_UNSUPPORTED || code == KILN_OUT_OF_MEMORY;
+  return j.path && about_model ? kiln_status_wrap(status, "%s", j.path) : status;
+}
+
+kiln_status kiln_engine_build(const char *path, const kiln_options *options, kiln_engine **out_engine) {
+  if (!path || !out_engine) return kiln_null_argument(__func__);
+  return create((job){.options = options, .path = path}, out_engine);
+}
+
+kiln_status kiln_engine_build_from_memory(const void *model, size_t bytes, const char *folder,
+                                          const kiln_options *options, kiln_engine **out_engine) {
+  if ((!model && bytes) || !out_engine) return kiln_null_argument(__func__);
+  return create((job){.options = options, .folder = folder, .model = {model, bytes}}, out_engine);
+}
+
+kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine) {
+  if (!path || !out_engine) return kiln_null_argument(__func__);
+  return create((job){.options = options, .path = path, .accepts_engine = true}, out_engine);
+}
+
+void kiln_engine_destroy(kiln_engine *engine) {
+  if (!engine) return;
+  kiln_destroy_on_device(engine->device, engine->arena);
+  kiln_arena_destroy(engine->device_arena);
+  pthread_mutex_destroy(&engine->lock);
+  free(engine);
+}
+
+/* ---- Saving */
+
+typedef struct {
+  kiln_engine *engine;
+  const char *path;
+  kiln_arena *arena;
+  kiln_engine_file contents;
+} saving;
+
+static void add_narrowed(void *user, const kiln_weight *weight, kiln_dtype dtype) {
+  saving *s = user;
+  KILN_PUSH(s->arena, s->contents.narrowed, (kiln_narrowed_weight){weight, dtype});
+}
+
+static void add_code(saving *s, const kiln_variant *variant) {
+  KILN_EACH(entry, variant->program->code) KILN_PUSH(s->arena, s->contents.code, *entry);
+}
+
+static void save(kiln_arena *scratch, void *user) {
+  saving *s = user;
+  kiln_engine *engine = s->engine;
+  s->arena = scratch;
+  s->contents =
+      (kiln_engine_file){engine->model, engine->options->recipe, engine->target, .device = engine->device->name};
+  if (engine->first) {
+    kiln_find_narrowed_weights(scratch, engine->first->graph, add_narrowed, s);
+    add_code(s, engine->first);
+  }
+  /* A variant without pins is never evicted, so it can be read once the lock is released. */
+  pthread_mutex_lock(&engine->lock);
+  const kiln_variant *exact = engine->others;
+  while (exact && exact->pins) exact = exact->next;
+  pthread_mutex_unlock(&engine->lock);
+  if (exact) add_code(s, exact);
+  kiln_engine_file_write(scratch, &s->contents, s->path);
+}
+
+kiln_status kiln_engine_save(const kiln_engine *engine, const char *path) {
+  if (!engine || !path) return kiln_null_argument(__func__);
+  return kiln_engine_call(engine, save, &(saving){(kiln_engine *)engine, path});
+}

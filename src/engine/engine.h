@@ -1,0 +1,80 @@
+/* An engine: a model, and the programs that it has been compiled to.
+ *
+ * Nearly every run uses the first variant, which assumes ordinary shapes. A shape that breaks an assumption, such as an
+ * empty axis, gets the exact variant; a model whose ranks depend on its inputs gets one variant for each value that it
+ * meets. Those are compiled when a profile or a run first needs them. */
+#pragma once
+
+#include <pthread.h>
+
+#include "engine/engine_file.h"
+#include "engine/profile.h"
+#include "plan/program.h"
+
+typedef struct kiln_variant {
+  kiln_arena *arena;
+  bool exact;
+  kiln_input_role *roles;
+  kiln_tensor *pins; /* NULL, unless some input is pinned */
+  kiln_graph *graph;
+  kiln_program *program; /* NULL until it is compiled */
+  int users;
+  struct kiln_variant *next;
+} kiln_variant;
+
+struct kiln_engine {
+  kiln_arena *arena, *device_arena;
+  kiln_options *options;
+  kiln_target target; /* that it was built for, which may not be its device's */
+  kiln_device *device;
+  const kiln_model *model;
+  kiln_input_role *roles;
+  kiln_profiles profiles;
+  kiln_code_cache known_code;
+  kiln_tensor *input_types, *output_types;
+  int64_t *index_limits;
+  kiln_variant *first; /* NULL if the model has pinned inputs */
+
+  pthread_mutex_t lock; /* for what follows, and for adding children to `arena` */
+  kiln_variant *others; /* latest first */
+};
+
+/* Runs `work` with the device current, and catches what it raises. */
+kiln_status kiln_on_device(kiln_device *device, kiln_arena *scratch, void (*work)(kiln_arena *scratch, void *user),
+                           void *user);
+/* The same, with scratch memory that lasts for the call. */
+kiln_status kiln_engine_call(const kiln_engine *engine, void (*work)(kiln_arena *scratch, void *user), void *user);
+void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena);
+/* Raises if the engine was compiled for a GPU that is not here. */
+void kiln_engine_check_online(const kiln_engine *engine);
+kiln_status kiln_null_argument(const char *function);
+/* `what` is such as "input". */
+kiln_status kiln_check_index(const char *what, int index, int count);
+
+/* ---- variants.c */
+
+/* Lowers the model, resolves the profiles, and compiles what they need. */
+void kiln_engine_compile(kiln_engine *engine);
+/* The compiled variant for these inputs, which are in host memory if they might be pinned. Returns NULL if it is not
+ * compiled yet and they break its assumptions. Release it with kiln_variant_release. */
+kiln_variant *kiln_variant_acquire(kiln_engine *engine, const kiln_tensor *inputs, bool exact);
+void kiln_variant_release(kiln_engine *engine, kiln_variant *variant);
+bool kiln_variant_matches(const kiln_variant *variant, int input_count, const kiln_tensor *inputs);
+
+/* ---- signature.c */
+
+/* Fills in the types of the inputs and outputs. */
+void kiln_engine_find_signature(kiln_engine *engine);
+
+static inline size_t kiln_tensor_bytes(const kiln_tensor *tensor) {
+  size_t bytes = kiln_dtype_bytes(tensor->dtype);
+  for (int i = 0; i < tensor->rank; i++) bytes *= (size_t)tensor->shape[i];
+  return bytes;
+}
+
+/* ---- describe.c */
+
+/* The members of a step's JSON object, without the braces. */
+void kiln_print_step_json(kiln_text *text, const kiln_step *step, const kiln_kernel *kernel);
+/* One line, without its end. */
+void kiln_print_step(kiln_text *text, const kiln_step *step, const kiln_kernel *kernel);

@@ -1,0 +1,40 @@
+/* A graph compiled for a device: a schedule with kernels and constants. It does not change once made. */
+#pragma once
+
+#include "plan/schedule.h"
+
+typedef struct {
+  kiln_device *device;
+  const kiln_reporter *reporter;
+  kiln_pass_options passes;
+  bool tf32;
+  int64_t workspace_bytes; /* -1 for no limit */
+  const kiln_code_cache *known_code;
+  /* The symbols at each shape to be fastest at, of which there is at least one. */
+  KILN_LIST(const int64_t *) shapes;
+  bool specialise; /* The shapes are valid, and worth kernels of their own. */
+  bool only_these; /* No other shape will be run. */
+} kiln_program_request;
+
+typedef struct {
+  kiln_program_request request;
+  kiln_graph *graph;
+  kiln_schedule *schedule;
+  KILN_LIST(const kiln_step *) steps; /* by their numbers, less 1 */
+  kiln_code_cache code;
+  size_t constant_bytes; /* apart from what kernels have packed */
+} kiln_program;
+
+/* Optimizes the graph in place, and compiles it. Unless the device is offline, the result is ready to run. */
+kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const kiln_program_request *request);
+
+/* The evaluated size table, in the arena. */
+int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols);
+/* The number of the prepared shape that these symbols spell, or -1. */
+int kiln_program_find_shape(const kiln_program *program, const int64_t *symbols);
+const kiln_kernel *kiln_step_kernel(const kiln_step *step, int shape);
+/* Such as "node '/head/Gather' (Gather)". */
+const char *kiln_step_label(kiln_arena *arena, const kiln_step *step);
+
+/* Uploads the constants that some kernel reads in place. */
+void kiln_program_load_constants(kiln_arena *arena, kiln_program *program);
