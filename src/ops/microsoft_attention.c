@@ -5,6 +5,7 @@
 #include "ops/delegate.h"
 #include "ops/expect.h"
 #include "ops/heads.h"
+#include "ops/quantization.h"
 
 static int64_t head_count(const kiln_site *site) { return kiln_attribute_count(site, "num_heads", 1, 0); }
 
@@ -55,12 +56,17 @@ static void split_three(kiln_value *x, const kiln_size widths[3], kiln_value **o
   }
 }
 
-static void lower_attention(kiln_site *site) {
-  kiln_value **in = site->inputs, *past = in[4];
+typedef struct {
+  kiln_value *input, *weights, *bias, *mask, *past, *attention_bias;
+} projected_operands;
+
+static void project_and_attend(kiln_site *site, projected_operands in) {
+  kiln_value *past = in.past;
   decline_if(kiln_attribute_int(site, "past_present_share_buffer", 0), "'past_present_share_buffer'");
   decline_if(kiln_attribute_int(site, "do_rotary", 0), "'do_rotary'");
-  kiln_value *packed = kiln_matmul(kiln_expect_rank(in[0], 3, "'input'"), kiln_expect_rank(in[1], 2, "'weights'"));
-  if (in[2]) packed = kiln_add(packed, kiln_expect_shape(in[2], "bias", KILN_SHAPE(kiln_dim(packed, 2))));
+  kiln_value *packed =
+      kiln_matmul(kiln_expect_rank(in.input, 3, "'input'"), kiln_expect_rank(in.weights, 2, "'weights'"));
+  if (in.bias) packed = kiln_add(packed, kiln_expect_shape(in.bias, "bias", KILN_SHAPE(kiln_dim(packed, 2))));
 
   int64_t given[3];
   bool unequal = kiln_attribute_counts(site, "qkv_hidden_sizes", 3, 1, given);
@@ -75,9 +81,21 @@ static void lower_attention(kiln_site *site) {
                        "the first axis of 'past' must be 2");
     for (int i = 1; i < 3; i++) parts[i] = kiln_after_past(kiln_pick(past, 0, i - 1), parts[i], "'past'");
   }
-  site->outputs[0] = attend(site, parts, in[3], in[5]);
+  site->outputs[0] = attend(site, parts, in.mask, in.attention_bias);
   if (kiln_wants_output(site, 1))
     site->outputs[1] = kiln_join(kiln_insert_axis(parts[1], 0), kiln_insert_axis(parts[2], 0), 0);
+}
+
+static void lower_attention(kiln_site *site) {
+  kiln_value **in = site->inputs;
+  project_and_attend(site, (projected_operands){in[0], in[1], in[2], in[3], in[4], in[5]});
+}
+
+static void lower_quantized_attention(kiln_site *site) {
+  kiln_value **in = site->inputs;
+  kiln_value *input = kiln_cast(kiln_dequantize(in[0], in[3], in[6]), in[2]->dtype);
+  kiln_value *weights = kiln_cast(kiln_dequantize(in[1], in[4], in[7]), in[2]->dtype);
+  project_and_attend(site, (projected_operands){input, weights, in[2], in[5], in[8]});
 }
 
 /* From [batch, tokens, heads, count, channels]. */
@@ -249,6 +267,8 @@ const kiln_operator kiln_microsoft_attention_operators[] = {
      .limits = "Without `output_qk`."},
     {"MultiHeadAttention", 1, 10, lower_multi_head_attention, .domain = KILN_MICROSOFT,
      .limits = "Without a shared cache and the output `qk`."},
+    {"QAttention", 5, 9, lower_quantized_attention, .domain = KILN_MICROSOFT,
+     .limits = "As Attention. The weights are expanded to floats."},
     {"RotaryEmbedding", 4, 4, lower_rotary_embedding, .domain = KILN_MICROSOFT,
      .limits = "Without `is_packed_batching`."},
     {0},

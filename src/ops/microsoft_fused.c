@@ -3,6 +3,7 @@
 #include "ops/delegate.h"
 #include "ops/expect.h"
 #include "ops/named_activation.h"
+#include "ops/quantization.h"
 
 /* One number for each place along the last axis of `x`, widened. */
 static kiln_value *per_feature(const kiln_value *x, kiln_value *parameter, const char *name) {
@@ -77,13 +78,14 @@ static void lower_simplified_layer_normalization(kiln_site *site) {
   site->outputs[0] = KILN_DELEGATE(site, "RMSNormalization", site->inputs[0], site->inputs[1]);
 }
 
+enum { IDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
+
 static kiln_value *embed(kiln_value *table, kiln_value *ids, const char *what) {
   kiln_expect_integer(ids, "the ids");
   return kiln_widen(kiln_gather(kiln_expect_rank(kiln_expect_float(table, what), 2, what), 0, ids, true));
 }
 
 static void lower_embed_layer_normalization(kiln_site *site) {
-  enum { IDS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, GAMMA, BETA, MASK, POSITIONS };
   kiln_value **in = site->inputs, *ids = kiln_expect_rank(in[IDS], 2, "'input_ids'");
   if (!in[WORD_TABLE] || !in[POSITION_TABLE] || !in[GAMMA] || !in[BETA])
     KILN_REJECT("it needs 'word_embedding', 'position_embedding', 'gamma' and 'beta'");
@@ -102,6 +104,19 @@ static void lower_embed_layer_normalization(kiln_site *site) {
   site->outputs[0] = kiln_cast(normalize(site, sum, in[GAMMA], in[BETA]), in[WORD_TABLE]->dtype);
   site->outputs[1] = kiln_pick(kiln_reduce(mask, KILN_SUM, kiln_axis_bit(1)), 1, 0);
   site->outputs[2] = kiln_cast(sum, in[WORD_TABLE]->dtype);
+}
+
+/* The scales of the five quantized operands follow the mask, and their zero points follow those. */
+static void lower_quantized_embed_layer_normalization(kiln_site *site) {
+  enum { QUANTIZED_COUNT = BETA - WORD_TABLE + 1 };
+  kiln_value **in = site->inputs, **scales = &in[MASK + 1], **zero_points = scales + QUANTIZED_COUNT;
+  for (int i = 0; i < QUANTIZED_COUNT; i++) {
+    if (!in[WORD_TABLE + i]) continue;
+    if (!scales[i]) KILN_REJECT("input %d has no scale", WORD_TABLE + i);
+    in[WORD_TABLE + i] = kiln_dequantize(in[WORD_TABLE + i], scales[i], zero_points[i]);
+  }
+  in[POSITIONS] = NULL;
+  lower_embed_layer_normalization(site);
 }
 
 /* GroupNorm, and SkipGroupNorm with its two further inputs. */
@@ -188,6 +203,7 @@ const kiln_operator kiln_microsoft_fused_operators[] = {
     {"Gelu", 1, 1, lower_gelu, KILN_OP_GELU, KILN_MICROSOFT},
     {"GroupNorm", 3, 3, lower_group_norm, .domain = KILN_MICROSOFT},
     {"NhwcConv", 2, 3, lower_nhwc_conv, .domain = KILN_MICROSOFT},
+    {"QEmbedLayerNormalization", 1, 18, lower_quantized_embed_layer_normalization, CENTERED, KILN_MICROSOFT},
     {"QuickGelu", 1, 1, lower_quick_gelu, .domain = KILN_MICROSOFT},
     {"SimplifiedLayerNormalization", 2, 2, lower_simplified_layer_normalization, .domain = "*"},
     {"SkipGroupNorm", 4, 5, lower_group_norm, .domain = KILN_MICROSOFT},

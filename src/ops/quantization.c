@@ -18,7 +18,12 @@ kiln_value *kiln_dequantize(kiln_value *x, kiln_value *scale, kiln_value *zero_p
 }
 
 kiln_value *kiln_without_zero_point(kiln_value *x, kiln_value *zero_point) {
-  x = kiln_cast(kiln_expect_integer(x, "a quantized operand"), KILN_INT32);
+  if (x->dtype != KILN_INT8 && x->dtype != KILN_UINT8)
+    KILN_REJECT("a factor must be an 8-bit integer, not %s; quantize it", kiln_dtype_name(x->dtype));
+  if (zero_point && zero_point->dtype != x->dtype)
+    KILN_REJECT("a factor is %s, but its zero point is %s; give them one type", kiln_dtype_name(x->dtype),
+                kiln_dtype_name(zero_point->dtype));
+  x = kiln_cast(x, KILN_INT32);
   return zero_point ? kiln_sub(x, kiln_broadcast(kiln_cast(zero_point, KILN_INT32), &x->shape)) : x;
 }
 

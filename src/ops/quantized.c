@@ -1,4 +1,4 @@
-/* Operators that compute on quantized tensors. Integer products are exact, in int32. */
+/* Operators that compute on quantized tensors. There are no 8-bit kernels. */
 #include <string.h>
 
 #include "ops/arrange.h"
@@ -24,12 +24,35 @@ static kiln_value *requantize(const kiln_site *site, kiln_value *sums, kiln_valu
   return kiln_quantize_steps(kiln_mul(as_float(sums), factor), zero_point, zero_point ? zero_point->dtype : dtype);
 }
 
+/* ---- Exact sums of products, on the float kernels */
+
+typedef kiln_value *product_function(kiln_site *site, kiln_value *a, kiln_value *b);
+
+/* Both factors are int32 from -255 to 255, and each sum has `depth` terms. A float32 sum is exact up to 2^24, so `b` is
+ * cut into as many digits as keep the sums below that, and each digit gets a product of its own. */
+static kiln_value *exact_product(kiln_site *site, product_function *multiply, kiln_value *a, kiln_value *b,
+                                 kiln_size depth) {
+  enum { LEAST_DIGIT_BITS = 2 };
+  int bits = 8;
+  while (bits >= LEAST_DIGIT_BITS && kiln_size_most(depth) > (1 << (24 - bits)) / UINT8_MAX) bits--;
+  if (bits < LEAST_DIGIT_BITS) return multiply(site, a, b);
+
+  kiln_value *total = NULL, *base = kiln_like(b, 1 << bits);
+  for (int shift = 0; shift < 8; shift += bits, b = kiln_div(b, base)) {
+    kiln_value *digit = shift + bits < 8 ? kiln_binary(KILN_OP_REM, b, base) : b;
+    kiln_value *sums = kiln_cast(kiln_unary(KILN_OP_ROUND, multiply(site, as_float(a), as_float(digit))), KILN_INT32);
+    total = total ? kiln_add(total, kiln_mul(sums, kiln_like(sums, 1 << shift))) : sums;
+  }
+  return total;
+}
+
 /* ---- Convolution */
 
 static kiln_value *integer_convolution(kiln_site *site, kiln_value *x, kiln_value *x_zero, kiln_value *weights,
                                        kiln_value *weights_zero) {
   weights = kiln_without_zero_point(weights, kiln_per_axis(weights_zero, "w_zero_point", weights, 0));
-  return kiln_convolve(site, kiln_without_zero_point(x, per_tensor(x_zero)), weights);
+  kiln_size depth = kiln_shape_product(&weights->shape, 1, kiln_rank(weights));
+  return exact_product(site, kiln_convolve, kiln_without_zero_point(x, per_tensor(x_zero)), weights, depth);
 }
 
 static void lower_conv_integer(kiln_site *site) {
@@ -51,9 +74,12 @@ static kiln_value *per_row(kiln_value *x) {
   return kiln_size_is(kiln_dim(x, 0), 1) ? per_tensor(x) : kiln_insert_axis(x, 1);
 }
 
+static kiln_value *matmul(kiln_site *site, kiln_value *a, kiln_value *b) { return KILN_DELEGATE(site, "MatMul", a, b); }
+
 static kiln_value *integer_product(kiln_site *site, kiln_quantized a, kiln_quantized b) {
-  return KILN_DELEGATE(site, "MatMul", kiln_without_zero_point(a.data, per_row(a.zero_point)),
-                       kiln_without_zero_point(b.data, b.zero_point));
+  kiln_size depth = kiln_dim(kiln_expect_least_rank(a.data, 1, "the first factor"), -1);
+  return exact_product(site, matmul, kiln_without_zero_point(a.data, per_row(a.zero_point)),
+                       kiln_without_zero_point(b.data, b.zero_point), depth);
 }
 
 static kiln_value *product_scale(kiln_quantized a, kiln_quantized b) {
@@ -74,7 +100,7 @@ static void lower_qlinear_matmul(kiln_site *site) {
   site->outputs[0] = requantize(site, integer_product(site, a, b), product_scale(a, b), 6, a.data->dtype);
 }
 
-/* The result is real anyway, so the sums may round: they are made in float32, on the fast kernels. */
+/* The result is real anyway, so the sums may round: one product will do. */
 static kiln_value *real_product(kiln_site *site, kiln_quantized a, kiln_quantized b, kiln_value *bias) {
   kiln_value *y = KILN_DELEGATE(site, "MatMul", kiln_dequantize(a.data, per_row(a.scale), per_row(a.zero_point)),
                                 kiln_dequantize(b.data, b.scale, b.zero_point));
@@ -209,24 +235,24 @@ static void lower_gather_block_quantized(kiln_site *site) {
   site->outputs[0] = kiln_gather(kiln_cast(table, scales->dtype), gather_axis, site->inputs[1], true);
 }
 
-static const char in_int32[] = "Computed in int32, without 8-bit kernels.";
+static const char on_floats[] = "Exact, but on the float kernels: no faster than the unquantized model.";
 static const char expanded[] = "The weights are expanded to floats when the engine is loaded.";
 
 const kiln_operator kiln_quantized_operators[] = {
-    {"ConvInteger", 2, 4, lower_conv_integer, .limits = in_int32},
+    {"ConvInteger", 2, 4, lower_conv_integer, .limits = on_floats},
     {"DynamicQuantizeMatMul", 3, 5, lower_dynamic_quantize_matmul, .domain = KILN_MICROSOFT, .limits = expanded},
     {"GatherBlockQuantized", 3, 4, lower_gather_block_quantized, .domain = KILN_MICROSOFT, .limits = expanded},
-    {"MatMulInteger", 2, 4, lower_matmul_integer, .limits = in_int32},
+    {"MatMulInteger", 2, 4, lower_matmul_integer, .limits = on_floats},
     {"MatMulIntegerToFloat", 4, 7, lower_matmul_integer_to_float, .domain = KILN_MICROSOFT, .limits = expanded},
     {"MatMulNBits", 3, 6, lower_matmul_n_bits, .domain = KILN_MICROSOFT, .limits = expanded},
-    {"QGemm", 6, 9, lower_qgemm, .domain = KILN_MICROSOFT, .limits = in_int32},
+    {"QGemm", 6, 9, lower_qgemm, .domain = KILN_MICROSOFT, .limits = on_floats},
     {"QLinearAdd", 2, 8, lower_qlinear_binary, .domain = KILN_MICROSOFT},
     {"QLinearAveragePool", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearConcat", 5, KILN_VARIADIC, lower_qlinear_concat, .domain = KILN_MICROSOFT},
-    {"QLinearConv", 8, 9, lower_qlinear_conv, .limits = in_int32},
+    {"QLinearConv", 8, 9, lower_qlinear_conv, .limits = on_floats},
     {"QLinearGlobalAveragePool", 5, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearLeakyRelu", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
-    {"QLinearMatMul", 8, 8, lower_qlinear_matmul, .limits = in_int32},
+    {"QLinearMatMul", 8, 8, lower_qlinear_matmul, .limits = on_floats},
     {"QLinearMul", 2, 8, lower_qlinear_binary, .domain = KILN_MICROSOFT},
     {"QLinearSigmoid", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearSoftmax", 2, 5, lower_qlinear_softmax, .domain = KILN_MICROSOFT},
