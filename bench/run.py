@@ -66,8 +66,9 @@ def engine_job(exported: Exported, precision: Any, args: argparse.Namespace) -> 
 
 
 def group_counts(engine: tensorkiln.Engine) -> dict[str, int]:
-    groups = json.loads(engine.describe("json"))["groups"]
-    return {"groups": len(groups)}
+    """Groups that run once for each shape are not counted."""
+    facts = json.loads(engine.describe("json"))
+    return {"groups": sum(not group["per_shape"] for group in facts["groups"]), "on host": len(facts["host_steps"])}
 
 
 def time_engine(exported: Exported, engine: tensorkiln.Engine, groups_folder: Path | None) -> Results:
