@@ -17,6 +17,3 @@ set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_
 if(NOT SKBUILD)
   install(TARGETS kiln)
 endif()
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/engine/context.c)
-  set_target_properties(kiln PROPERTIES EXCLUDE_FROM_ALL ON)
-endif()

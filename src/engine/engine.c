@@ -113,9 +113,13 @@ static void read_model(kiln_arena *arena, void *user) {
   open_device(engine, built_for);
 }
 
-static void compile(kiln_arena *scratch, void *engine) {
+static void compile(kiln_arena *scratch, void *user) {
   (void)scratch;
+  kiln_engine *engine = user;
+  double start = kiln_seconds();
   kiln_engine_compile(engine);
+  kiln_log(&engine->options->reporter, KILN_LOG_INFO, "prepared %d nodes for %s in %.3f s",
+           engine->model->graph.nodes.count, engine->device->name, kiln_seconds() - start);
 }
 
 static kiln_status create(job j, kiln_engine **out_engine) {

@@ -8,3 +8,15 @@ foreach(source ${test_sources})
   target_link_libraries(${name} PRIVATE kiln_static ${CMOCKA_LIBRARY})
   add_test(NAME ${name} COMMAND ${name})
 endforeach()
+
+set(example_model ${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx)
+target_compile_definitions(test_api PRIVATE EXAMPLE_MODEL="${example_model}")
+foreach(allocator malloc calloc realloc aligned_alloc posix_memalign mmap)
+  target_link_options(test_api PRIVATE LINKER:--wrap=${allocator})
+endforeach()
+
+# The example takes the shared library, which so proves that it exports the API.
+add_executable(classify ${PROJECT_SOURCE_DIR}/examples/classify.c)
+target_link_libraries(classify PRIVATE kiln_shared)
+add_test(NAME example COMMAND classify ${example_model})
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "The digit is 4,")
