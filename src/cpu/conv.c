@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "cpu/product.h"
-#include "cpu/window.h"
+#include "cpu/winograd.h"
 
 enum { SHORT_SEGMENT = 8, STAGED_LINES_PER_TASK = 8 };
 
@@ -21,6 +21,7 @@ typedef struct {
   kiln_cpu_window given; /* over the input, if it is staged */
   int64_t staged_pad;
   kiln_array weights;
+  const kiln_cpu_winograd *winograd; /* or NULL, for the direct method */
   int64_t segments, depth;
   const float *zeros;
   kiln_cpu_tiling tiling;
@@ -96,15 +97,19 @@ static void plan_staging(conv_call *call, int groups) {
 
 /* ---- Multiplying */
 
-/* Points to what one tap reads for every `step`th pixel of a line. `source` is NULL if the tap is outside the input. */
+/* Points to what one tap reads for every `step`th pixel of a line, where `step` is the window's spread. `source` is
+ * NULL if the tap's line is outside the input. */
 static void point_along(const conv_call *call, const float **table, const float *source, int64_t tap, int64_t x,
                         int64_t step, int64_t count) {
-  const kiln_cpu_window_axis width = call->window.width;
-  const float *zeros = call->zeros;
-  for (int64_t i = 0; i < count; i++, x += step) {
-    int64_t position = kiln_cpu_tap_position(&width, x, tap);
-    table[i] = source && position >= 0 ? source + position * width.pitch : zeros;
-  }
+  const kiln_cpu_window_axis *width = &call->window.width;
+  int64_t first = 0, end = count;
+  while (first < end && (!source || kiln_cpu_tap_position(width, x + first * step, tap) < 0))
+    table[first++] = call->zeros;
+  while (first < end && kiln_cpu_tap_position(width, x + (end - 1) * step, tap) < 0) table[--end] = call->zeros;
+  if (first == end) return;
+  source += kiln_cpu_tap_position(width, x + first * step, tap) * width->pitch;
+  int64_t distance = width->stride * width->pitch;
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < end - first; i++) table[first + i] = source + i * distance;
 }
 
 static void multiply_pixels(const kiln_cpu_launch *launch, const float *input, int64_t first_pixel, const float **table,
@@ -151,14 +156,18 @@ static void multiply_spread_pixels(const kiln_cpu_launch *launch, const float *i
   }
 }
 
+static const float *panels_of(const kiln_cpu_launch *launch) {
+  const float *packed = ((const conv_kernel *)launch->call->kernel)->panels;
+  return packed ? packed : (const float *)(launch->workspace + ((const conv_call *)launch->call->state)->panels_at);
+}
+
 static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratch) {
-  const conv_kernel *kernel = (const conv_kernel *)launch->call->kernel;
   const conv_call *call = launch->call->state;
   const kiln_cpu_window *window = &call->window;
   kiln_cpu_tile tile = kiln_cpu_tile_at(&call->tiling, index);
   const float *input =
       call->staged ? (void *)(launch->workspace + call->staged_at) : launch->addresses[KILN_WINDOW_INPUT];
-  const float *panels = kernel->panels ? kernel->panels : (const float *)(launch->workspace + call->panels_at);
+  const float *panels = panels_of(launch);
   const float **table = (const float **)(scratch + call->table_at);
   int64_t depth = call->segments * call->depth, filters = call->tiling.columns;
   input += tile.matrix * call->weights.dims[1];
@@ -192,31 +201,38 @@ static void run(const kiln_cpu_launch *launch) {
   }
   if (call->staged)
     kiln_cpu_parallel(launch, kiln_ceil_div(input_lines(&call->given), STAGED_LINES_PER_TASK), stage_lines, 0);
-  kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
+  if (call->winograd) kiln_cpu_winograd_run(call->winograd, launch, panels_of(launch));
+  else kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
+}
+
+/* Returns the workspace that it needs. */
+static size_t bind_directly(kiln_arena *arena, const kiln_device *device, conv_call *call, int groups) {
+  const kiln_cpu_window *window = &call->window;
+  call->depth = call->weights.dims[1];
+  plan_staging(call, groups);
+  call->segments = window->depth.taps * window->height.taps * window->width.taps;
+  call->zeros = KILN_NEW(arena, float, call->depth);
+  call->tiling = kiln_cpu_tiling_choose(device, groups, call->epilogue->rows, call->weights.dims[0] / groups,
+                                        call->segments * call->depth);
+  int64_t rows = call->tiling.block_rows;
+  call->scratch_bytes = call->epilogue->scratch_bytes;
+  call->table_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->segments, sizeof(float *));
+  call->sums_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->tiling.block_columns, sizeof(float));
+  size_t bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
+  if (call->staged) call->staged_at = kiln_cpu_reserve(&bytes, window->images * window->image_pitch, sizeof(float));
+  return bytes;
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *out) {
   const kiln_group *group = out->kernel->group;
   conv_call *call = out->state = KILN_NEW(arena, conv_call, 1);
-  const kiln_cpu_window *window = &call->window;
-  int groups = group->window.groups;
+  size_t *bytes = &out->workspace_bytes;
   call->window = kiln_cpu_window_at(group, sizes);
   call->weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], sizes);
-  call->depth = call->weights.dims[1];
-  plan_staging(call, groups);
-  call->segments = window->depth.taps * window->height.taps * window->width.taps;
-  call->zeros = KILN_NEW(arena, float, call->depth);
   call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
-  call->tiling = kiln_cpu_tiling_choose(device, groups, call->epilogue->rows, call->weights.dims[0] / groups,
-                                        call->segments * call->depth);
-
-  int64_t rows = call->tiling.block_rows;
-  call->scratch_bytes = call->epilogue->scratch_bytes;
-  call->table_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->segments, sizeof(float *));
-  call->sums_at = kiln_cpu_reserve(&call->scratch_bytes, rows * call->tiling.block_columns, sizeof(float));
-  size_t *bytes = &out->workspace_bytes;
-  *bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
-  if (call->staged) call->staged_at = kiln_cpu_reserve(bytes, window->images * window->image_pitch, sizeof(float));
+  if (group->window.groups == 1)
+    call->winograd = kiln_cpu_winograd_bind(arena, device, &call->window, call->epilogue, bytes);
+  if (!call->winograd) *bytes = bind_directly(arena, device, call, group->window.groups);
   if (!out->kernel->packed_accesses)
     call->panels_at = kiln_cpu_reserve(bytes, packed_count(kiln_cpu_isa(device), group, &call->weights), sizeof(float));
 }

@@ -62,7 +62,7 @@ static int64_t offset_of(const evaluator *e, int step) {
 }
 
 /* The block's part of a step's access. */
-static kiln_matrix locate(const evaluator *e, int step) {
+static inline __attribute__((always_inline)) kiln_matrix locate(const evaluator *e, int step) {
   const kiln_cpu_step *at = &e->program->steps[step];
   if (at->instruction.access == KILN_ANCHOR_ACCESS) return e->anchor;
   return (kiln_matrix){(char *)e->launch->addresses[at->instruction.access] + offset_of(e, step) * at->stored_bytes,
@@ -74,7 +74,7 @@ static kiln_matrix dense_value(const evaluator *e, void *data, variance v) {
 }
 
 /* Decides where a step's result goes, and returns that as a frame. */
-static kiln_matrix place_result(evaluator *e, int step, variance v) {
+static inline __attribute__((always_inline)) kiln_matrix place_result(evaluator *e, int step, variance v) {
   const kiln_cpu_step *at = &e->program->steps[step];
   if (at->store && v == e->whole) {
     kiln_matrix target = locate(e, at->store);
@@ -102,7 +102,7 @@ static void store(evaluator *e, int step) {
 }
 
 /* Presents operand `number` to a loop over the frame of variance `v`. */
-static kiln_block_operand present(const evaluator *e, int step, int number, variance v) {
+static inline kiln_block_operand present(const evaluator *e, int step, int number, variance v) {
   const kiln_cpu_step *source = &e->program->steps[step];
   kiln_matrix value = e->values[step], frame = framed(value, v);
   if (frame.column_step || source->held_bytes != sizeof(float) || source->immediate)

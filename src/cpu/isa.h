@@ -88,6 +88,12 @@ typedef struct {
   void (*multiply)(const kiln_panel_product *product);
   void (*slide)(kiln_slide_kind kind, const kiln_slide *slide);
 
+  /* Winograd's transforms; see simd/winograd.h. The 36 transformed values of an element are `step` apart. `pixels`
+   * are 6 x 6, and `out` is 4 x 4 pixels. All else is read and written in whole vectors. */
+  void (*winograd_input)(float *out, int64_t step, const float *const *pixels, int64_t channels);
+  void (*winograd_filters)(float *out, int64_t step, const float *taps, int64_t tap_step, int64_t count);
+  void (*winograd_output)(kiln_matrix out, const float *sums, int64_t step, int64_t filters);
+
   /* Along one row. The last two work in place. */
   float (*reduce_row)(kiln_reduction how, const float *row, int64_t length);
   void (*softmax_row)(float *row, int64_t length);

@@ -63,8 +63,9 @@ void kiln_cpu_pack_stack(const kiln_device *device, float *to, const kiln_array 
 
 /* ---- Multiplying */
 
-/* This many rows of a panel are used by all rows of a block before the next are begun. */
-enum { PASS_DEPTH = 320 };
+/* This many rows of a panel are used by all rows of a block before the next are begun. Both factors stream from the
+ * second-level cache: with AVX2 on a Zen 3, that is 4% faster than passes short enough for the first. */
+enum { PASS_DEPTH = 1024 };
 
 static const float *panel_at(const kiln_isa *isa, const kiln_cpu_product *product, int64_t column, int64_t step) {
   int64_t width = KILN_MIN(kiln_round_up(product->columns - column, isa->lanes), isa->panel_columns);
@@ -104,11 +105,19 @@ void kiln_cpu_multiply(const kiln_isa *isa, const kiln_cpu_product *product) {
 
 /* ---- Tiling */
 
+/* Measured with AVX2 on a Zen 3, at the shapes of ResNet-50 and BERT. */
 enum {
-  BLOCK_COLUMNS = 128,
-  RESIDENT_PANEL_BYTES = 128 << 10, /* A block's panels stay in the second-level cache up to this size. */
-  RESIDENT_SUMS = 4096,             /* Then its sums are kept few enough for the first-level cache. */
-  STREAMING_ROWS = 240,             /* Otherwise it has many rows, to share the cost of fetching each panel. */
+  /* A second factor of up to this size stays in the second-level cache. Blocks are then wide, so that rows of the
+   * result are written whole, and have few enough sums for the first-level cache. */
+  RESIDENT_FLOATS = 32 << 10,
+  RESIDENT_COLUMNS = 256,
+  RESIDENT_ROWS = 192,
+  RESIDENT_SUMS = 6144,
+  /* A larger one streams from memory, and each piece meets a band of rows that stays in the last-level cache. */
+  STREAMING_ROWS = 72,
+  STREAMING_VECTORS = 8,
+  BAND_FLOATS = 1 << 20,
+
   TASKS_PER_THREAD = 4,
   LEAST_TASK_WORK = 1 << 16 /* multiplications */
 };
@@ -125,10 +134,10 @@ kiln_cpu_tiling kiln_cpu_tiling_choose(const kiln_device *device, int64_t matric
                                        int64_t depth) {
   const kiln_isa *isa = kiln_cpu_isa(device);
   kiln_cpu_tiling tiling = {rows, columns};
-  int64_t width = kiln_cpu_piece(columns, BLOCK_COLUMNS, isa->panel_columns);
-  bool resident = depth * width * (int64_t)sizeof(float) <= RESIDENT_PANEL_BYTES;
-  cut(&tiling, isa, matrices, resident ? RESIDENT_SUMS / width : STREAMING_ROWS, width);
-  tiling.across_first = depth * columns * (int64_t)sizeof(float) <= 2 * (int64_t)RESIDENT_PANEL_BYTES;
+  bool resident = depth * columns <= RESIDENT_FLOATS;
+  int64_t width =
+      kiln_cpu_piece(columns, resident ? RESIDENT_COLUMNS : STREAMING_VECTORS * isa->lanes, isa->panel_columns);
+  cut(&tiling, isa, matrices, resident ? KILN_MIN(RESIDENT_SUMS / width, RESIDENT_ROWS) : STREAMING_ROWS, width);
 
   int threads = kiln_threads_count(device->threads);
   while (threads > 1 && tiling.block_count < (int64_t)TASKS_PER_THREAD * threads &&
@@ -140,13 +149,15 @@ kiln_cpu_tiling kiln_cpu_tiling_choose(const kiln_device *device, int64_t matric
       cut(&tiling, isa, matrices, tiling.block_rows / 2 + KILN_TILE_ROWS, tiling.block_columns);
     else break;
   }
+  tiling.band_blocks = resident ? 1 : kiln_cpu_piece(tiling.blocks_down, BAND_FLOATS / (tiling.block_rows * depth), 1);
   return tiling;
 }
 
 kiln_cpu_tile kiln_cpu_tile_at(const kiln_cpu_tiling *tiling, int64_t index) {
   int64_t blocks = tiling->blocks_down * tiling->blocks_across, block = index % blocks;
-  int64_t down = tiling->across_first ? block / tiling->blocks_across : block % tiling->blocks_down;
-  int64_t across = tiling->across_first ? block % tiling->blocks_across : block / tiling->blocks_down;
+  int64_t whole_band = tiling->band_blocks * tiling->blocks_across, first = block / whole_band * tiling->band_blocks;
+  int64_t band = KILN_MIN(tiling->band_blocks, tiling->blocks_down - first);
+  int64_t down = first + block % whole_band % band, across = block % whole_band / band;
   int64_t row = down * tiling->block_rows, column = across * tiling->block_columns;
   return (kiln_cpu_tile){index / blocks, row, KILN_MIN(tiling->block_rows, tiling->rows - row), column,
                          KILN_MIN(tiling->block_columns, tiling->columns - column)};

@@ -37,7 +37,7 @@ void kiln_cpu_multiply(const kiln_isa *isa, const kiln_cpu_product *product);
 typedef struct {
   int64_t rows, columns;
   int64_t block_rows, block_columns, blocks_down, blocks_across, block_count;
-  bool across_first; /* Successive blocks share rows, rather than panels. */
+  int64_t band_blocks; /* Successive blocks go this far down, then across, and then on to the next band. */
 } kiln_cpu_tiling;
 
 typedef struct {

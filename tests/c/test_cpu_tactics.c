@@ -212,7 +212,24 @@ static void make_window(trial *t, kiln_primitive primitive, int groups, int64_t 
 static void make_conv(trial *t) {
   int groups = (int)PICK(t, 1, 1, 1, 2, 3);
   int64_t channels = length(t, 70);
-  make_window(t, KILN_CONV, groups, channels, length(t, channels > 9 ? 20 : 150));
+  make_window(t, KILN_CONV, groups, channels, length(t, channels > 9 ? 15 : 150));
+}
+
+/* These are large enough for Winograd's method. */
+static void make_three_by_three(trial *t) {
+  kiln_window *window = &t->group.window;
+  *window = (kiln_window){{3, 3}, {1, 1}, {1, 1}, {1, 1}, .groups = 1};
+  int64_t input[4] = {PICK(t, 1, 1, 2)}, output[4] = {input[0]};
+  input[1] = 16 + below(t, 64), output[1] = 16 + below(t, 64);
+  for (int i = 0; i < 2; i++) {
+    window->pad[i] = kiln_size_of(PICK(t, 1, 1, 0, 4, -1));
+    input[2 + i] = 7 + below(t, 14);
+    output[2 + i] = input[2 + i] + below(t, 3);
+  }
+  add_access(t, KILN_FLOAT32, kiln_shape_of(4, input), 1, false);
+  add_access(t, KILN_FLOAT32, kiln_shape_of(4, (int64_t[]){output[1], input[1], 3, 3}), ANY_AXIS, false);
+  t->anchor.as.window = window;
+  finish_fused(t, KILN_CONV, 2, kiln_shape_of(4, output));
 }
 
 static void make_slide(trial *t) {
@@ -329,6 +346,7 @@ static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(t
 TEST(maps_are_exact) { compare(arena, &kiln_cpu_map, make_map, 1500, 0); }
 TEST(matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_matmul, 300, 0); }
 TEST(convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_conv, 400, 0); }
+TEST(winograd_is_close) { compare(arena, &kiln_cpu_conv, make_three_by_three, 20, 1e-3); }
 TEST(depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_slide, 300, 0); }
 TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
@@ -373,6 +391,7 @@ int main(void) {
       cmocka_unit_test(maps_are_exact),
       cmocka_unit_test(matmuls_are_exact),
       cmocka_unit_test(convolutions_are_exact),
+      cmocka_unit_test(winograd_is_close),
       cmocka_unit_test(depthwise_convolutions_and_pools_are_exact),
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),

@@ -6,6 +6,7 @@
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/rows.h"
 #include "cpu/simd/slide.h"
+#include "cpu/simd/winograd.h"
 
 const kiln_isa ISA = {
     .name = ISA_NAME,
@@ -18,6 +19,9 @@ const kiln_isa ISA = {
     .copy = copy_matrix,
     .multiply = multiply,
     .slide = slide_window,
+    .winograd_input = winograd_input,
+    .winograd_filters = winograd_filters,
+    .winograd_output = winograd_output,
     .reduce_row = reduce_row,
     .softmax_row = softmax_row,
     .norm_row = norm_row,
