@@ -143,11 +143,11 @@ kiln_size kiln_late_size(kiln_graph *graph);
 
 /* The bodies have no explicit inputs, and outputs that agree in type and rank. `first_symbol` is the pool's symbol
  * count from before the bodies were made. Returns one value for each output. */
-kiln_value **kiln_if(kiln_size condition, kiln_graph *if_true, kiln_graph *if_false, int first_symbol);
+kiln_value *const *kiln_if(kiln_size condition, kiln_graph *if_true, kiln_graph *if_false, int first_symbol);
 /* `initial` gives the body's explicit inputs, which are the carried ones. Each axis of one is the same size in the
  * initial value, the input and the output, or else is a kiln_late_size in the input. */
-kiln_value **kiln_loop(kiln_size most_trips, bool conditional, int carried, kiln_value *const *initial,
-                       kiln_graph *body, int first_symbol);
+kiln_value *const *kiln_loop(kiln_size most_trips, bool conditional, int carried, kiln_value *const *initial,
+                             kiln_graph *body, int first_symbol);
 
 kiln_value *kiln_sequence(kiln_graph *graph, kiln_dtype dtype, int count, kiln_value *const *items);
 kiln_value *kiln_absent(kiln_graph *graph);

@@ -101,7 +101,7 @@ static void check_outputs_agree(const kiln_value *a, const kiln_value *b, int in
                kiln_rank(a), kiln_rank(b));
 }
 
-kiln_value **kiln_if(kiln_size condition, kiln_graph *if_true, kiln_graph *if_false, int first_symbol) {
+kiln_value *const *kiln_if(kiln_size condition, kiln_graph *if_true, kiln_graph *if_false, int first_symbol) {
   kiln_graph *graph = if_true->parent;
   KILN_ASSERT(if_true->outputs.count == if_false->outputs.count);
   kiln_control *control = KILN_NEW(graph->arena, kiln_control, 1);
@@ -119,8 +119,8 @@ kiln_value **kiln_if(kiln_size condition, kiln_graph *if_true, kiln_graph *if_fa
   return control->results.at;
 }
 
-kiln_value **kiln_loop(kiln_size most_trips, bool conditional, int carried, kiln_value *const *initial,
-                       kiln_graph *body, int first_symbol) {
+kiln_value *const *kiln_loop(kiln_size most_trips, bool conditional, int carried, kiln_value *const *initial,
+                             kiln_graph *body, int first_symbol) {
   kiln_graph *graph = body->parent;
   kiln_control *control = KILN_NEW(graph->arena, kiln_control, 1);
   *control = (kiln_control){{body}, kiln_size_max(most_trips, kiln_size_of(0)), carried, conditional, first_symbol};

@@ -164,7 +164,7 @@ static void lower_linear_attention(kiln_site *site) {
   kiln_value *past = site->inputs[3];
   kiln_value *state = past ? kiln_cast(kiln_expect_shape(past, "past_state", shape), KILN_FLOAT32)
                            : kiln_filled(site->graph, KILN_FLOAT32, shape, 0);
-  kiln_value **results =
+  kiln_value *const *results =
       kiln_recur(site, &(kiln_recurrence){dims[0], NULL, 1, 1, &state, linear_step, &operands, UNROLLED_TOKENS});
 
   kiln_value *y = kiln_merge_axes(kiln_swap_axes(results[1], 0, 1), 2, 5);

@@ -31,7 +31,8 @@ static kiln_value *as_condition(kiln_value *x) {
 /* ---- If */
 
 /* NULL if the branches differ in more than the lengths of axes, so that what follows depends on the choice. */
-static kiln_value **branch_at_run_time(kiln_site *site, kiln_size condition, const kiln_source_graph *const *branches) {
+static kiln_value *const *branch_at_run_time(kiln_site *site, kiln_size condition,
+                                             const kiln_source_graph *const *branches) {
   int first_symbol = kiln_symbol_count(site->graph->sizes);
   kiln_graph *bodies[2];
   kiln_value **results[2];
@@ -56,7 +57,7 @@ static void lower_if(kiln_site *site) {
   const kiln_source_graph *branches[] = {read_body(site, "then_branch", 0, site->output_count),
                                          read_body(site, "else_branch", 0, site->output_count)};
   kiln_size condition = kiln_need_sizes(site, as_condition(site->inputs[0])).at[0];
-  kiln_value **results = kiln_size_is_constant(condition) ? NULL : branch_at_run_time(site, condition, branches);
+  kiln_value *const *results = kiln_size_is_constant(condition) ? NULL : branch_at_run_time(site, condition, branches);
   if (!results) results = kiln_lower_subgraph(site, branches[!kiln_need_constant(site, condition)], site->graph, NULL);
   set_outputs(site, results);
 }
@@ -149,7 +150,7 @@ static kiln_size common_length(kiln_values values, int axis, const char *what) {
   return length;
 }
 
-static kiln_value **scan(const body_call *call, kiln_value *const *initial) {
+static kiln_value *const *scan(const body_call *call, kiln_value *const *initial) {
   kiln_recurrence recurrence = {
       .trips = common_length(call->scanned, 0, "the scan inputs must be equally long"),
       .state_count = call->state_count,
@@ -180,7 +181,7 @@ static void scan_row(kiln_trip *trip, const void *context) {
     KILN_PUSH(trip->graph->arena, row.scanned, x);
   }
   for (int i = 0; i < row.state_count; i++) trip->records[i] = kiln_trip_element(trip, site.inputs[i + 1]);
-  kiln_value **results = scan(&row, trip->records);
+  kiln_value *const *results = scan(&row, trip->records);
   for (int i = 0; i < row.state_count + row.record_count; i++) {
     kiln_value *y = results[i];
     trip->records[i] =
@@ -216,14 +217,13 @@ static void lower_scan(kiln_site *site) {
     x = kiln_move_axis(x, kiln_axis(scan_setting(site, "scan_input_axes", i, call.scanned.count), kiln_rank(x)), 0);
     call.scanned.at[i] = scan_setting(site, "scan_input_directions", i, call.scanned.count) ? kiln_reverse(x, 0) : x;
   }
-  kiln_value **results = scan(&call, site->inputs);
-  for (int i = 0; i < call.record_count; i++) {
-    kiln_value *y = results[call.state_count + i];
+  set_outputs(site, scan(&call, site->inputs));
+  for (int i = 0; call.state_count + i < site->output_count; i++) {
+    kiln_value *y = site->outputs[call.state_count + i];
     if (scan_setting(site, "scan_output_directions", i, call.record_count)) y = kiln_reverse(y, 0);
     int axis = kiln_axis(scan_setting(site, "scan_output_axes", i, call.record_count), kiln_rank(y));
-    results[call.state_count + i] = kiln_move_axis(y, 0, axis);
+    site->outputs[call.state_count + i] = kiln_move_axis(y, 0, axis);
   }
-  set_outputs(site, results);
 }
 
 const kiln_operator kiln_control_operators[] = {

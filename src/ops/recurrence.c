@@ -133,8 +133,8 @@ static bool is_always_true(const kiln_value *condition) {
   return condition->contents && kiln_size_is(condition->contents[0], 1);
 }
 
-static kiln_value **close_loop(kiln_graph *graph, const kiln_recurrence *recurrence, const kiln_trip *trip,
-                               int first_symbol) {
+static kiln_value *const *close_loop(kiln_graph *graph, const kiln_recurrence *recurrence, const kiln_trip *trip,
+                                     int first_symbol) {
   kiln_values initial = {0};
   if (recurrence->running) {
     KILN_PUSH(graph->arena, initial, recurrence->running);
@@ -152,7 +152,7 @@ static kiln_value **close_loop(kiln_graph *graph, const kiln_recurrence *recurre
   return kiln_loop(recurrence->trips, conditional, initial.count, initial.at, trip->graph, first_symbol) + hidden;
 }
 
-kiln_value **kiln_recur(kiln_site *site, const kiln_recurrence *recurrence) {
+kiln_value *const *kiln_recur(kiln_site *site, const kiln_recurrence *recurrence) {
   kiln_size trips = recurrence->trips;
   if (kiln_size_is_constant(trips) && trips.constant > 0 && trips.constant <= recurrence->unrolled_trips)
     return unroll(site, recurrence);

@@ -25,7 +25,7 @@ typedef struct {
 
 /* Returns the final states, and then the records, each stacked along a new first axis. A state that is a sequence or an
  * optional, or a rank or axis that depends on the trip, makes the trips be spelled out, whatever their number. */
-kiln_value **kiln_recur(kiln_site *site, const kiln_recurrence *recurrence);
+kiln_value *const *kiln_recur(kiln_site *site, const kiln_recurrence *recurrence);
 
 kiln_value *kiln_trip_use(const kiln_trip *trip, kiln_value *outer);
 /* The trip's element along the first axis of an outer value, without that axis. */

@@ -174,7 +174,7 @@ static void run_direction(kiln_site *site, kiln_value *const *operands, int dire
 
   int states = cells[site->variant].states;
   kiln_value *initial[] = {kiln_pick(operands[INITIAL_H], 0, direction), kiln_pick(operands[INITIAL_C], 0, direction)};
-  kiln_value **results =
+  kiln_value *const *results =
       kiln_recur(site, &(kiln_recurrence){steps, NULL, states, 1, initial, step, &self, UNROLLED_STEPS});
   out_results[0] = kiln_insert_axis(backward ? kiln_reverse(results[states], 0) : results[states], 1);
   for (int i = 0; i < states; i++) out_results[i + 1] = kiln_insert_axis(results[i], 0);
