@@ -198,7 +198,8 @@ KILN_API const char *kiln_engine_input_name(const kiln_engine *engine, int index
 KILN_API const char *kiln_engine_output_name(const kiln_engine *engine, int index);
 
 /* The type and shape, with no data. A dynamic axis is -1, and so is a rank that only a run can tell. `memory` is HOST
- * for an input whose values decide shapes, and which must therefore be given in host memory. */
+ * for an input whose values decide shapes, and which must therefore be given in host memory. An output's type is 0
+ * if the model does not declare it and only a run can tell. */
 KILN_API kiln_status kiln_engine_input(const kiln_engine *engine, int index, kiln_tensor *out_type);
 KILN_API kiln_status kiln_engine_output(const kiln_engine *engine, int index, kiln_tensor *out_type);
 

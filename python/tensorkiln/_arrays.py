@@ -18,6 +18,7 @@ HOST, DEVICE = 0, 1  # kiln_memory
 DTYPES: dict[int, np.dtype[Any]] = {
     number: np.dtype(getattr(ml_dtypes, name, name)) for number in range(64) if (name := _native.dtype_name(number))
 }
+UNKNOWN = np.dtype(np.void)
 DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED, _DLPACK_MANAGED = 1, 2, 3, 13
@@ -40,7 +41,10 @@ _FROM_DLPACK = {triple: dtype for dtype, triple in _TO_DLPACK.items()}
 
 @dataclass(frozen=True)
 class TensorInfo:
-    """The type of an input or output. An axis that is not known is -1; `shape` is None if the rank is not."""
+    """The type of an input or output. An axis that is not known is -1; `shape` is None if the rank is not.
+
+    `dtype` is `numpy.void` if the model does not declare it and only a run can tell.
+    """
 
     dtype: np.dtype[Any]
     shape: Shape | None

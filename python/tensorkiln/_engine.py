@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from . import _native
-from ._arrays import DTYPES, HOST, Device, Shape, TensorInfo, View, host_array
+from ._arrays import DTYPES, HOST, UNKNOWN, Device, Shape, TensorInfo, View, host_array
 from ._context import Arrays, Context, Format, Signature
 from ._errors import choice
 
@@ -86,7 +86,7 @@ class Engine:
 
     def _ports(self, query: Callable[[object, int], Any], count: int) -> list[tuple[str, TensorInfo]]:
         ports = (query(self._handle, index) for index in range(count))
-        return [(name, TensorInfo(DTYPES[dtype], shape)) for name, (dtype, _, shape, _) in ports]
+        return [(name, TensorInfo(DTYPES.get(dtype, UNKNOWN), shape)) for name, (dtype, _, shape, _) in ports]
 
     def _corner(self, profile: int, index: int, bound: int) -> Shape:
         dtype, _, shape, values = _native.engine_profile_input(self._handle, profile, index, bound)
