@@ -59,7 +59,9 @@ void defer(void (*release)(void *), void *resource) {
 
 void *allocate(size_t count, size_t item_bytes) {
   void *memory = calloc(count ? count : 1, item_bytes ? item_bytes : 1);
-  if (!memory) fail("out of memory: %.0f MiB more are needed", (double)count * (double)item_bytes / (1 << 20));
+  if (!memory)
+    fail("out of memory: %.0f MiB more are needed; free some, or use smaller shapes",
+         (double)count * (double)item_bytes / (1 << 20));
   defer(free, memory);
   return memory;
 }
