@@ -9,9 +9,10 @@ import subprocess
 import numpy as np
 import onnx
 import pytest
-from cli_support import DIGITS, QUICK, difference_model, first_output, identity_model, save_array, save_model
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
+
+from cli_support import DIGITS, QUICK, difference_model, first_output, identity_model, save_array, save_model
 
 ROOT = DIGITS.parents[1]
 MODEL = DIGITS / "digits.onnx"

@@ -6,9 +6,10 @@ import shutil
 
 import numpy as np
 import pytest
-from cli_support import DIGITS, assert_refused, difference_model, identity_model, save_model
 from onnx import TensorProto, helper
 from PIL import Image
+
+from cli_support import DIGITS, assert_refused, difference_model, identity_model, save_model
 
 
 def first_half(path):

@@ -6,10 +6,11 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from cli_support import difference_model, first_output, identity_model, save_array
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto
 from PIL import Image, ImageOps
+
+from cli_support import difference_model, first_output, identity_model, save_array
 
 LEFT = np.arange(6, dtype=np.float32).reshape(2, 3) * 3
 RIGHT = np.arange(6, dtype=np.float32).reshape(2, 3)
