@@ -1,6 +1,7 @@
 """From keywords to options, and from options to an engine."""
 
 import enum
+import functools
 import logging
 import operator
 import os
@@ -8,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
 from . import _native
-from ._arrays import Shape
+from ._arrays import HOST, Shape
 from ._context import Context
 from ._engine import Engine, Path
 from ._errors import Error, choice
@@ -90,7 +91,7 @@ def build(
     _set(options, _Option.GPU_ARCH, gpu_arch)
     _set_shapes(options, shapes)
     _set_dims(options, dims)
-    _set_examples(options, examples)
+    _set_examples(options, examples, functools.cache(lambda: _shape_inputs(model, data_folder)))
     _native.options_set_strategy(options, choice("strategy", strategy, Strategy))
     return Engine(_build(options, model, data_folder), device)
 
@@ -180,7 +181,27 @@ def _set_dims(options: object, dims: AxisRanges | Sequence[AxisRanges]) -> None:
             _native.options_set_axis(options, profile, name, bounds)
 
 
-def _set_examples(options: object, examples: Iterable[Mapping[str, Any]] | Context) -> None:
+def _shape_inputs(model: Path | bytes | ModelProto, data_folder: Path | None) -> set[str]:
+    """The inputs whose values decide shapes. A reference engine is the quickest to build."""
+    options = _options("cpu", 0, 1, lambda *_: None, None)
+    _set(options, _Option.REFERENCE, True)
+    engine = _build(options, model, data_folder)
+    ports = (_native.engine_input(engine, index) for index in range(len(Engine(engine, 0).inputs)))
+    return {name for name, (_, memory, _, _) in ports if memory == HOST}
+
+
+def _example_numbers(name: str, given: Any, shape_inputs: Callable[[], set[str]]) -> Shape | None:
+    if not hasattr(given, "shape"):
+        return _integers(given)
+    could_be_sizes = len(given.shape) <= 1 and any(kind in str(given.dtype) for kind in ("int", "bool"))
+    if could_be_sizes and name in shape_inputs():
+        return _integers(given.reshape(-1).tolist())
+    return _integers(given.shape)
+
+
+def _set_examples(
+    options: object, examples: Iterable[Mapping[str, Any]] | Context, shape_inputs: Callable[[], set[str]]
+) -> None:
     if isinstance(examples, Context):
         examples._export_shapes(options)
         return
@@ -188,7 +209,7 @@ def _set_examples(options: object, examples: Iterable[Mapping[str, Any]] | Conte
         if not isinstance(example, Mapping):
             raise Error("examples must be a list of dicts, each from input names to arrays or shapes")
         for name, given in example.items():
-            shape = _integers(getattr(given, "shape", given))
+            shape = _example_numbers(name, given, shape_inputs)
             if shape is None:
                 raise Error(f"examples[{number}][{name!r}] is {given!r}; give an array or a shape")
             _native.options_set_example(options, number, name, shape)
