@@ -84,7 +84,7 @@ static void add_example(void *user, int number, const input_set *sample) {
   const example_source *source = user;
   for (int i = 0; i < sample->count; i++) {
     kiln_tensor tensor = sample->tensors[i];
-    if (decides_shapes(sample->engine, i)) {
+    if (decides_shapes(sample->engine, i) && !is_float(tensor.dtype)) {
       tensor.shape = convert_tensor(&sample->tensors[i], KILN_INT64).data;
       tensor.rank = (int)tensor_count(&sample->tensors[i]);
     }

@@ -133,8 +133,8 @@ KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option,
 typedef enum { KILN_BOUND_MIN = 0, KILN_BOUND_OPT = 1, KILN_BOUND_MAX = 2 } kiln_bound;
 
 /* Sets one corner of an input's range in optimization profile number `profile`, counted from 0. `input` may hold one
- * '*'. For an input whose values decide shapes, `shape` holds those values. A corner that is not given follows from
- * the others. Without any profile, an engine accepts every valid shape. */
+ * '*'. For an integer input whose values decide shapes, `shape` holds those values. A corner that is not given follows
+ * from the others. Without any profile, an engine accepts every valid shape. */
 KILN_API kiln_status kiln_options_set_shape(kiln_options *options, int profile, const char *input, kiln_bound bound,
                                             int rank, const int64_t *shape);
 
