@@ -160,7 +160,14 @@ static void try_shape_inputs(kiln_site *site, const kiln_value *value) {
     any |= a.inputs[i];
   }
   if (a.opaque || !any) return;
-  for (int i = 0; i < count; i++) a.attempt->lowering->roles[i].gives_sizes |= a.inputs[i];
+  for (int i = 0; i < count; i++) {
+    if (!a.inputs[i]) continue;
+    const kiln_port *port = &a.attempt->model->graph.inputs.at[i];
+    kiln_input_role *role = &a.attempt->lowering->roles[i];
+    role->gives_sizes = true;
+    /* A dynamic length that the model's nodes have fixed is not known yet when the next attempt makes its symbols. */
+    role->pins_shape |= port->rank == 1 && port->dims[0] < 0;
+  }
   abandon(a.attempt);
 }
 
