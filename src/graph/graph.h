@@ -82,6 +82,7 @@ typedef struct {
   kiln_size pad[KILN_MAX_SPATIAL];
   int groups;         /* CONV */
   kiln_reduction how; /* POOL */
+  int64_t direct; /* CONV: 1 if sums of whole numbers must be exact, which rules out transforms such as Winograd's */
 } kiln_window;
 
 typedef struct kiln_graph kiln_graph;

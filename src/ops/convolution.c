@@ -25,8 +25,9 @@ static kiln_sliding place_kernel(kiln_site *site, kiln_value *x, kiln_value *wei
   return sliding;
 }
 
-kiln_value *kiln_convolve(kiln_site *site, kiln_value *x, kiln_value *weights) {
+kiln_value *kiln_convolve_directly(kiln_site *site, kiln_value *x, kiln_value *weights) {
   kiln_sliding sliding = place_kernel(site, x, weights);
+  sliding.window.direct = 1;
   return kiln_conv(x, weights, sliding.window, sliding.extent);
 }
 
@@ -38,8 +39,9 @@ kiln_value *kiln_add_channel_bias(kiln_value *x, kiln_value *bias) {
 }
 
 static void lower_conv(kiln_site *site) {
-  kiln_expect_float(site->inputs[0], "'X'");
-  site->outputs[0] = kiln_add_channel_bias(kiln_convolve(site, site->inputs[0], site->inputs[1]), site->inputs[2]);
+  kiln_value *x = kiln_expect_float(site->inputs[0], "'X'"), *weights = site->inputs[1];
+  kiln_sliding sliding = place_kernel(site, x, weights);
+  site->outputs[0] = kiln_add_channel_bias(kiln_conv(x, weights, sliding.window, sliding.extent), site->inputs[2]);
 }
 
 /* ---- ConvTranspose */

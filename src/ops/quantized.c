@@ -40,7 +40,7 @@ static kiln_value *exact_product(kiln_site *site, product_function *multiply, ki
   kiln_value *total = NULL, *base = kiln_like(b, 1 << bits);
   for (int shift = 0; shift < 8; shift += bits, b = kiln_div(b, base)) {
     kiln_value *digit = shift + bits < 8 ? kiln_binary(KILN_OP_REM, b, base) : b;
-    kiln_value *sums = kiln_cast(kiln_unary(KILN_OP_ROUND, multiply(site, as_float(a), as_float(digit))), KILN_INT32);
+    kiln_value *sums = kiln_cast(multiply(site, as_float(a), as_float(digit)), KILN_INT32);
     total = total ? kiln_add(total, kiln_mul(sums, kiln_like(sums, 1 << shift))) : sums;
   }
   return total;
@@ -52,7 +52,7 @@ static kiln_value *integer_convolution(kiln_site *site, kiln_value *x, kiln_valu
                                        kiln_value *weights_zero) {
   weights = kiln_without_zero_point(weights, kiln_per_axis(weights_zero, "w_zero_point", weights, 0));
   kiln_size depth = kiln_shape_product(&weights->shape, 1, kiln_rank(weights));
-  return exact_product(site, kiln_convolve, kiln_without_zero_point(x, per_tensor(x_zero)), weights, depth);
+  return exact_product(site, kiln_convolve_directly, kiln_without_zero_point(x, per_tensor(x_zero)), weights, depth);
 }
 
 static void lower_conv_integer(kiln_site *site) {
