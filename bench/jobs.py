@@ -47,7 +47,7 @@ def _serve(work: Callable[[], Results], pipe: Connection, log: Path) -> None:
 
 
 class Scheduler:
-    """`preload` names modules that are slow to import. They are imported once, and every job is forked from there."""
+    """Slow modules in `preload` are imported once, before jobs are forked. Importing them must not start CUDA."""
 
     def __init__(self, width: int, log_folder: Path, preload: Sequence[str] = ()) -> None:
         self._context = multiprocessing.get_context("forkserver")

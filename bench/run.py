@@ -143,8 +143,7 @@ def main() -> int:
     models = select(args.exports, args.workloads, args.exporters)
     rows: list[dict[str, Any]] = [{"workload": model.workload, "exporter": model.exporter} for model in models]
     jobs = [job for model, row in zip(models, rows, strict=True) for job in jobs_for(model, row, args)]
-    exporting = not all(model.folder.exists() for model in models)
-    scheduler = Scheduler(args.jobs, logs, ["torch", "torchvision", "torch.onnx", "onnx"] if exporting else ["torch"])
+    scheduler = Scheduler(args.jobs, logs, preload=["torch"])
     scheduler.run(jobs, args.seconds, seconds_alone=20 if args.target == "cuda" else 300)
 
     print_table(COLUMNS, rows)
