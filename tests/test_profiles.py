@@ -374,8 +374,8 @@ def test_examples_of_a_shape_input_are_its_values():
 def test_samples_in_files_are_examples(kiln, tmp_path):
     """Float scales decide shapes too, but a profile bounds only the values of integers."""
     text = """(float[n, 2] x, float[2] scales, int64[2] repeats) => (float[?, ?] y) {
-        resized = Resize(x, , scales)
-        y = Tile(resized, repeats)
+        tiled = Tile(x, repeats)
+        y = Resize(tiled, , scales)
     }"""
     onnx.save(parse(17, text), tmp_path / "m.onnx")
     (tmp_path / "samples").mkdir()
@@ -385,3 +385,16 @@ def test_samples_in_files_are_examples(kiln, tmp_path):
     assert tensorkiln.load(tmp_path / "m.kiln").profiles == [
         {"x": ((2, 2), (5, 2), (5, 2)), "scales": ((2,),) * 3, "repeats": ((1, 3), (1, 6), (1, 6))}
     ]
+
+
+def test_a_shape_input_behind_a_pinned_one_is_bounded_by_its_shape():
+    text = """(float[n, 2] x, float[2] scales, int64[2] repeats) => (float[?, ?] y) {
+        resized = Resize(x, , scales)
+        y = Tile(resized, repeats)
+    }"""
+    model, inputs = parse(17, text), feed(x=(2, 2)) | {"scales": f32([2, 2]), "repeats": i64([1, 3])}
+    context = build(model).context()
+    context.run(inputs)
+    engine = build(model, examples=context)
+    assert engine.profiles[0]["repeats"] == ((2,),) * 3
+    check_run(engine, model, inputs | {"repeats": i64([4, 5])})
