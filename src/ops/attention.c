@@ -151,8 +151,8 @@ static linear_operands read_linear_operands(const kiln_site *site) {
   operands.values = kiln_expect_shape(operands.values, "value", shape);
   shape.dims[4] = kiln_size_of(1);
   if (beta) {
-    bool shared = kiln_size_is(kiln_dim(kiln_expect_rank(beta, 3, "'beta'"), 2), 1);
-    operands.rate = kiln_broadcast(tokens_first(beta, shared ? 1 : heads, 1, "'beta'"), &shape);
+    beta = kiln_swap_axes(kiln_cast(kiln_expect_rank(beta, 3, "'beta'"), KILN_FLOAT32), 0, 1);
+    operands.rate = kiln_broadcast(kiln_place_at(beta, 0, 5), &shape);
   }
   return operands;
 }

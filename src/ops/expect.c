@@ -5,7 +5,7 @@ kiln_value *kiln_expect_shape(kiln_value *x, const char *name, kiln_shape shape)
   if (kiln_rank(x) != shape.rank) kiln_expect_rank(x, shape.rank, kiln_sprintf(arena, "'%s'", name));
   for (int axis = 0; axis < shape.rank; axis++) {
     if (kiln_size_same(kiln_dim(x, axis), shape.dims[axis])) continue;
-    const char *what = kiln_sprintf(arena, "'%s' must have the shape %s, so its axis %d must match that one's", name,
+    const char *what = kiln_sprintf(arena, "'%s' must have the shape %s, so the lengths of axis %d must match", name,
                                     kiln_shape_string(arena, &shape), axis);
     kiln_require_equal(x->graph, kiln_dim(x, axis), shape.dims[axis], what);
     x = kiln_slice(x, axis, kiln_size_of(0), shape.dims[axis]);

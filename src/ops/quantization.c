@@ -30,7 +30,10 @@ kiln_value *kiln_without_zero_point(kiln_value *x, kiln_value *zero_point) {
 kiln_value *kiln_per_axis(kiln_value *parameter, const char *name, const kiln_value *x, int64_t axis) {
   if (!parameter) return NULL;
   if (kiln_size_is(kiln_shape_count(&parameter->shape), 1)) return kiln_reshape(parameter, (kiln_shape){0});
+  bool dynamic = kiln_rank(parameter) == 1 && !kiln_size_is_constant(kiln_dim(parameter, 0));
+  if (dynamic && axis >= kiln_rank(x)) return kiln_expect_scalar(parameter, name);
   int along = kiln_axis(axis, kiln_rank(x));
+  if (dynamic) return kiln_broadcast(kiln_place_at(parameter, along, kiln_rank(x)), &x->shape);
   return kiln_place_at(kiln_expect_shape(parameter, name, KILN_SHAPE(kiln_dim(x, along))), along, kiln_rank(x));
 }
 

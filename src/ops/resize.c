@@ -3,10 +3,12 @@
  * A scale is kept as a ratio of sizes. So output sizes stay symbolic, and a source position is one division of two
  * integers, which makes the ties of nearest-neighbour rounding exact. */
 #include <math.h>
+#include <string.h>
 
 #include "ops/arrange.h"
 #include "ops/expect.h"
 #include "ops/sample.h"
+#include "ops/scope.h"
 
 typedef enum { NEAREST, LINEAR, CUBIC } filter_kind;
 typedef enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL } rounding_kind;
@@ -127,10 +129,15 @@ static kiln_value *linear_positions(const resize_plan *plan, const axis_plan *ax
   return kiln_div(numerators, kiln_size_like(numerators, kiln_size_max(divisor, kiln_size_of(1))));
 }
 
+/* Since opset 19 ONNX aligns the corners to the fractional length that a scale gives. PyTorch aligns them to the whole
+ * one, and its exporters write the same node for that at every opset. */
+static bool aligns_to_fraction(const kiln_site *site) {
+  return site->opset >= 19 && strcmp(site->scope->attempt->model->producer, "pytorch") != 0;
+}
+
 static kiln_value *corner_positions(const resize_plan *plan, const axis_plan *axis) {
-  /* Since opset 19 the resized length is the fractional one that a scale gives. */
   ratio length = {axis->to, kiln_size_of(1)};
-  if (plan->site->opset >= 19 && !kiln_size_same(axis->scale.denominator, axis->from))
+  if (aligns_to_fraction(plan->site) && !kiln_size_same(axis->scale.denominator, axis->from))
     length = (ratio){kiln_size_mul(axis->from, axis->scale.numerator), axis->scale.denominator};
   kiln_size step = kiln_size_mul(kiln_size_plus(axis->from, -1), length.denominator);
   return linear_positions(plan, axis, kiln_size_of(0), step, kiln_size_sub(length.numerator, length.denominator));
@@ -363,7 +370,9 @@ static void lower_resize(kiln_site *site) {
 }
 
 const kiln_operator kiln_resize_operators[] = {
-    {"Resize", 1, 4, lower_resize},
+    {"Resize", 1, 4, lower_resize,
+     .limits = "Where a scale gives a fractional length, `align_corners` aligns to the whole one before opset 19 and "
+               "in files that PyTorch wrote, and otherwise to the fractional one."},
     {"Upsample", 1, 2, lower_upsample},
     {0},
 };
