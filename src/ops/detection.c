@@ -69,16 +69,20 @@ static void lower_non_max_suppression(kiln_site *site) {
   boxes = kiln_expect_shape(boxes, "boxes", KILN_SHAPE(kiln_dim(scores, 0), count, kiln_size_of(4)));
   boxes = kiln_attribute_int(site, "center_point_box", 0) ? centred_to_corners(boxes) : order_corners(boxes);
 
+  kiln_value *candidate = kiln_filled(site->graph, KILN_BOOL, scores->shape, 1);
+  if (site->inputs[4]) {
+    /* Few scores pass, as a rule, so it pays to learn how many before sorting. */
+    candidate = kiln_less(scalar_input(site, 4, scores->dtype, "'score_threshold'"), scores);
+    scores = kiln_select(candidate, scores, kiln_like(scores, -INFINITY));
+    kiln_value *longest = kiln_reduce(sum_along(candidate, 2), KILN_MAXIMUM, kiln_axis_range(0, 2));
+    count = kiln_size_min(count, kiln_read(kiln_max(longest, kiln_like(longest, 0)), 0, kiln_size_most(count))[0]);
+  }
   kiln_value *order = kiln_sort(scores, 2, count, true);
   boxes = kiln_take_along(kiln_insert_axis(boxes, 1), 2, kiln_insert_axis(order, 3), false);
-  kiln_value *candidate = kiln_filled(site->graph, KILN_BOOL, scores->shape, 1);
-  if (site->inputs[4])
-    candidate =
-        kiln_less(scalar_input(site, 4, scores->dtype, "'score_threshold'"), kiln_take_along(scores, 2, order, false));
-  candidate = kiln_merge_axes(candidate, 0, 2);
+  candidate = kiln_merge_axes(kiln_take_along(candidate, 2, order, false), 0, 2);
   kiln_value *overlap = scalar_input(site, 3, KILN_FLOAT32, "'iou_threshold'");
   overlap = kiln_broadcast(overlap, &KILN_SHAPE(kiln_dim(candidate, 0)));
-  kiln_value *kept = kiln_reshape(kiln_suppress(kiln_merge_axes(boxes, 0, 2), candidate, overlap), scores->shape);
+  kiln_value *kept = kiln_reshape(kiln_suppress(kiln_merge_axes(boxes, 0, 2), candidate, overlap), order->shape);
 
   kiln_value *most = scalar_input(site, 2, KILN_INT64, "'max_output_boxes_per_class'");
   site->outputs[0] = list_selected(kiln_and(kept, kiln_at_most(running_count(kept), most)), order);
