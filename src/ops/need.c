@@ -144,7 +144,11 @@ kiln_float_list kiln_need_floats(kiln_site *site, kiln_value *value) {
   return (kiln_float_list){data, count, count};
 }
 
-static bool may_give_sizes(const kiln_value *input) {
+/* Its length must be declared or pinned. One that only the model's nodes imply is unknown when lowering starts over. */
+static bool may_give_sizes(const kiln_attempt *attempt, int index) {
+  const kiln_value *input = attempt->inputs[index];
+  const kiln_port *port = &attempt->model->graph.inputs.at[index];
+  if (!attempt->lowering->roles[index].pins_shape && port->rank && port->dims[0] < 0) return false;
   return (input->dtype == KILN_INT64 || input->dtype == KILN_INT32) && kiln_rank(input) <= 1 &&
          kiln_shape_is_constant(&input->shape) && kiln_shape_count(&input->shape).constant <= MOST_SHAPE_INPUT_ELEMENTS;
 }
@@ -156,7 +160,7 @@ static void try_shape_inputs(kiln_site *site, const kiln_value *value) {
   int count = a.attempt->model->graph.inputs.count;
   bool any = false;
   for (int i = 0; i < count; i++) {
-    if (a.inputs[i] && !may_give_sizes(a.attempt->inputs[i])) return;
+    if (a.inputs[i] && !may_give_sizes(a.attempt, i)) return;
     any |= a.inputs[i];
   }
   if (a.opaque || !any) return;
