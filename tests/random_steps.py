@@ -138,7 +138,9 @@ def convert(g):
     if x.dtype is np.float32 and g.chance(0.3):
         x = g.op(g.choice(["Floor", "Ceil", "Round", "Sign"]), x, exact=True)
     with g.hidden():
-        x = g.cast(x, g.choice([np.float16, np.float64, np.int32, np.int64, np.bool_]))
+        # Without the Identity nodes, ONNX Runtime drops a cast to an integer that comes before one to bool.
+        for dtype in g.choices([np.float16, np.float64, np.int32, np.int64, np.bool_], k=g.randint(1, 2)):
+            x = g.cast(g.op("Identity", x, exact=True), dtype)
     g.cast(x, g.choice([np.float32, np.float32, np.int64]))
 
 

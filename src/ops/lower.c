@@ -161,8 +161,8 @@ kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const k
       round = -1;
       continue;
     }
-    /* The model may be valid only where an assumption is wrong. */
-    if (kiln_status_code(status) == KILN_INVALID_MODEL && !lowering->exact && m.earlier) {
+    /* The model may be valid only where an assumption is wrong, or an input is empty. */
+    if (kiln_status_code(status) == KILN_INVALID_MODEL && !lowering->exact) {
       kiln_status_destroy(status);
       return kiln_lower_model(arena, model, &(kiln_lowering){lowering->roles, lowering->inputs, true});
     }
