@@ -57,6 +57,7 @@ AT_BUILD = [
     (X + ", int64[1,1] i", "y = ScatterND(x, i, x)", "updates must match"),
     (X, "y, y2 = TopK(x, [4])", "at most the length"),
     (X, "y = ReduceSum(x, [2])", "axis 2"),
+    (X, "y = ReduceSum<keepdims=2>(x)", "'keepdims' is 2; use 0 or 1"),
     (X, "y = Softmax<axis=-3>(x)", "axis -3"),
     ("float[0] x", "y = ArgMax(x)", "at least one"),
     (X, "y = MatMul(x, x)", r"3.* 2"),

@@ -30,7 +30,7 @@ static kiln_value *cast_to_exponent(kiln_site *site, kiln_value *x, bool saturat
 }
 
 static kiln_value *convert(kiln_site *site, kiln_value *x, kiln_dtype dtype) {
-  bool saturate = kiln_attribute_int(site, "saturate", 1);
+  bool saturate = kiln_attribute_flag(site, "saturate", true);
   if (x->dtype == dtype) return x;
   if (dtype == KILN_FLOAT8_E8M0) return cast_to_exponent(site, x, saturate);
   if (saturate && is_float8(dtype)) x = clamp_to_range_of(kiln_as_real(x), dtype);

@@ -53,7 +53,7 @@ static void lower_reciprocal(kiln_site *site) {
 
 static void lower_mod(kiln_site *site) {
   kiln_value *a = site->inputs[0], *b = site->inputs[1];
-  site->outputs[0] = kiln_attribute_int(site, "fmod", 0) ? kiln_binary(KILN_OP_REM, a, b) : kiln_floor_mod(a, b);
+  site->outputs[0] = kiln_attribute_flag(site, "fmod", false) ? kiln_binary(KILN_OP_REM, a, b) : kiln_floor_mod(a, b);
 }
 
 /* The type in which a power loses nothing of either operand that matters. */
@@ -90,8 +90,9 @@ static void lower_is_nan(kiln_site *site) {
 static void lower_is_inf(kiln_site *site) {
   kiln_value *x = kiln_widen(kiln_expect_float(site->inputs[0], "the input"));
   kiln_value *found = kiln_broadcast(kiln_int(site->graph, KILN_BOOL, 0), &x->shape);
-  if (kiln_attribute_int(site, "detect_positive", 1)) found = kiln_equal(x, kiln_like(x, INFINITY));
-  if (kiln_attribute_int(site, "detect_negative", 1)) found = kiln_or(found, kiln_equal(x, kiln_like(x, -INFINITY)));
+  if (kiln_attribute_flag(site, "detect_positive", true)) found = kiln_equal(x, kiln_like(x, INFINITY));
+  if (kiln_attribute_flag(site, "detect_negative", true))
+    found = kiln_or(found, kiln_equal(x, kiln_like(x, -INFINITY)));
   site->outputs[0] = found;
 }
 

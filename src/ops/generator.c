@@ -106,7 +106,7 @@ static void lower_trilu(kiln_site *site) {
   kiln_value *k = kiln_like(diagonal, 0);
   if (site->inputs[1])
     k = kiln_cast(kiln_expect_scalar(kiln_expect_integer(site->inputs[1], "'k'"), "'k'"), KILN_INT64);
-  kiln_value *kept = kiln_attribute_int(site, "upper", 1) ? kiln_at_most(k, diagonal) : kiln_at_most(diagonal, k);
+  kiln_value *kept = kiln_attribute_flag(site, "upper", true) ? kiln_at_most(k, diagonal) : kiln_at_most(diagonal, k);
   site->outputs[0] = kiln_select(kept, x, kiln_like(x, 0));
 }
 

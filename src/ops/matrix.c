@@ -20,8 +20,8 @@ static kiln_value *scaled(kiln_value *x, float factor) {
 
 static void lower_gemm(kiln_site *site) {
   kiln_value *a = kiln_expect_rank(site->inputs[0], 2, "'A'"), *b = kiln_expect_rank(site->inputs[1], 2, "'B'");
-  if (kiln_attribute_int(site, "transA", 0)) a = kiln_swap_axes(a, 0, 1);
-  if (kiln_attribute_int(site, "transB", 0)) b = kiln_swap_axes(b, 0, 1);
+  if (kiln_attribute_flag(site, "transA", false)) a = kiln_swap_axes(a, 0, 1);
+  if (kiln_attribute_flag(site, "transB", false)) b = kiln_swap_axes(b, 0, 1);
   kiln_value *y = scaled(kiln_matmul(a, b), kiln_attribute_float(site, "alpha", 1));
   float beta = kiln_attribute_float(site, "beta", 1);
   if (site->inputs[2] && beta != 0) y = kiln_add(y, kiln_broadcast(scaled(site->inputs[2], beta), &y->shape));

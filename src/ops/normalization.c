@@ -82,7 +82,7 @@ static void lower_group_norm(kiln_site *site) {
  * sample is a channel, and the parameters are flattened to match. */
 static kiln_value *batch_norm_input(kiln_site *site) {
   kiln_value *x = kiln_widen(float_input(site, 1));
-  if (kiln_rank(x) > 1 && kiln_attribute_int(site, "spatial", 1)) return x;
+  if (kiln_rank(x) > 1 && kiln_attribute_flag(site, "spatial", true)) return x;
   for (int i = 1; i < site->input_count; i++) site->inputs[i] = kiln_flatten(site->inputs[i]);
   return kiln_merge_axes(x, 1, kiln_rank(x));
 }
@@ -95,7 +95,7 @@ static kiln_value *running_statistic(const kiln_site *site, kiln_value *before, 
 
 /* Lowered to x * a + b, where a and b fold into constants, and from there into a convolution before it. */
 static void lower_batch_norm(kiln_site *site) {
-  bool training = kiln_attribute_int(site, "training_mode", 0);
+  bool training = kiln_attribute_flag(site, "training_mode", false);
   for (int i = 1; i < site->output_count; i++)
     if (kiln_wants_output(site, i) && !training)
       KILN_DECLINE("it has the outputs of training without training_mode=1; export the model in evaluation mode");

@@ -51,6 +51,8 @@ const kiln_attribute *kiln_attribute_find(const kiln_site *site, const char *nam
 /* Refuses the node if absent. */
 const kiln_attribute *kiln_attribute_get(const kiln_site *site, const char *name, kiln_attribute_kind kind);
 int64_t kiln_attribute_int(const kiln_site *site, const char *name, int64_t fallback);
+/* Refuses anything but 0 and 1: runtimes disagree on what other numbers mean. */
+bool kiln_attribute_flag(const kiln_site *site, const char *name, bool fallback);
 float kiln_attribute_float(const kiln_site *site, const char *name, float fallback);
 const char *kiln_attribute_string(const kiln_site *site, const char *name, const char *fallback);
 /* The position of a string attribute in `choices`, which ends with NULL; 0 if absent. Refuses any other string. */

@@ -30,10 +30,10 @@ static reshape_entry read_entry(kiln_graph *graph, const kiln_shape *from, int a
 static void lower_reshape(kiln_site *site) {
   kiln_value *x = site->inputs[0];
   kiln_size_list entries = kiln_need_sizes(site, kiln_expect_integer(site->inputs[1], "the shape"));
-  bool allow_zero = kiln_attribute_int(site, "allowzero", 0);
+  bool allow_zero = kiln_attribute_flag(site, "allowzero", false);
 
   kiln_shape shape = {0};
-  kiln_size inferred[KILN_MAX_RANK], inferred_count = kiln_size_of(0);
+  kiln_size inferred[KILN_MAX_RANK] = {0}, inferred_count = kiln_size_of(0);
   for (int axis = 0; axis < entries.count; axis++) {
     reshape_entry entry = read_entry(site->graph, &x->shape, axis, entries.at[axis], allow_zero);
     kiln_shape_push(&shape, entry.length);

@@ -34,14 +34,14 @@ static kiln_value *reduce(kiln_value *x, int variant, kiln_axis_set axes) {
 static kiln_axis_set reduced_axes(kiln_site *site, int rank) {
   kiln_int_list named;
   if (!kiln_operand_ints(site, "axes", 1, &named) || named.count == 0)
-    return kiln_attribute_int(site, "noop_with_empty_axes", 0) ? 0 : kiln_axis_range(0, rank);
+    return kiln_attribute_flag(site, "noop_with_empty_axes", false) ? 0 : kiln_axis_range(0, rank);
   kiln_axis_set axes = 0;
   KILN_EACH(axis, named) axes |= kiln_axis_bit(kiln_axis(*axis, rank));
   return axes;
 }
 
 static void set_output(kiln_site *site, kiln_value *reduced, kiln_axis_set axes) {
-  site->outputs[0] = kiln_attribute_int(site, "keepdims", 1) ? reduced : kiln_squeeze(reduced, axes);
+  site->outputs[0] = kiln_attribute_flag(site, "keepdims", true) ? reduced : kiln_squeeze(reduced, axes);
 }
 
 static void lower_reduce(kiln_site *site) {
@@ -55,7 +55,7 @@ static void lower_arg_extreme(kiln_site *site) {
   int axis = kiln_axis_attribute(site, 0, kiln_rank(x));
   kiln_size length = kiln_dim(x, axis), one = kiln_size_of(1);
   kiln_expect_positive(site->graph, length, "the length of the axis must be at least one");
-  bool last = kiln_attribute_int(site, "select_last_index", 0);
+  bool last = kiln_attribute_flag(site, "select_last_index", false);
   kiln_value *index = kiln_reduce(last ? kiln_reverse(x, axis) : x, (kiln_reduction)site->variant, kiln_axis_bit(axis));
   if (last) index = kiln_sub(kiln_size_scalar(site->graph, kiln_size_sub(length, one)), index);
   set_output(site, index, kiln_axis_bit(axis));
@@ -72,9 +72,9 @@ static void lower_running(kiln_site *site) {
   kiln_value *x = kiln_widen(site->inputs[0]);
   kiln_value *named = kiln_expect_scalar(kiln_expect_integer(site->inputs[1], "'axis'"), "'axis'");
   int axis = kiln_axis(kiln_need_ints(site, named).at[0], kiln_rank(x));
-  bool reverse = kiln_attribute_int(site, "reverse", 0);
+  bool reverse = kiln_attribute_flag(site, "reverse", false);
   if (reverse) x = kiln_reverse(x, axis);
-  if (kiln_attribute_int(site, "exclusive", 0)) x = delay(x, axis, kiln_like(x, how == KILN_SUM ? 0 : 1));
+  if (kiln_attribute_flag(site, "exclusive", false)) x = delay(x, axis, kiln_like(x, how == KILN_SUM ? 0 : 1));
   x = kiln_scan(x, how, axis);
   site->outputs[0] = kiln_cast(reverse ? kiln_reverse(x, axis) : x, site->inputs[0]->dtype);
 }

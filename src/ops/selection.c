@@ -9,7 +9,7 @@ static void lower_top_k(kiln_site *site) {
                                 : kiln_size_of(kiln_attribute_get(site, "k", KILN_ATTRIBUTE_INT)->ints.at[0]);
   kiln_expect_not_negative(site->graph, k, "K must be at least zero");
   kiln_expect_at_most(site->graph, k, kiln_dim(x, axis), "K must be at most the length of the axis");
-  site->outputs[1] = kiln_sort(x, axis, k, kiln_attribute_int(site, "largest", 1));
+  site->outputs[1] = kiln_sort(x, axis, k, kiln_attribute_flag(site, "largest", true));
   site->outputs[0] = kiln_take_along(x, axis, site->outputs[1], false);
 }
 
@@ -108,7 +108,7 @@ static void lower_unique(kiln_site *site) {
   kiln_value *bounds = kiln_surround(starts, 0, kiln_size_of(0), one, kiln_size_scalar(site->graph, kiln_dim(x, axis)));
   kiln_value *counts = kiln_sub(kiln_slice(bounds, 0, one, kiln_dim(starts, 0)), starts);
 
-  if (!kiln_attribute_int(site, "sorted", 1)) {
+  if (!kiln_attribute_flag(site, "sorted", true)) {
     kiln_value *by_appearance = ascending_order(first);
     first = pick(first, by_appearance);
     counts = pick(counts, by_appearance);

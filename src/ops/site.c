@@ -43,6 +43,12 @@ int64_t kiln_attribute_int(const kiln_site *site, const char *name, int64_t fall
   return attribute ? attribute->ints.at[0] : fallback;
 }
 
+bool kiln_attribute_flag(const kiln_site *site, const char *name, bool fallback) {
+  int64_t flag = kiln_attribute_int(site, name, fallback);
+  if (flag != 0 && flag != 1) KILN_REJECT("attribute '%s' is %" PRId64 "; use 0 or 1", name, flag);
+  return flag;
+}
+
 float kiln_attribute_float(const kiln_site *site, const char *name, float fallback) {
   const kiln_attribute *attribute = kiln_attribute_find(site, name, KILN_ATTRIBUTE_FLOAT);
   return attribute ? attribute->floats.at[0] : fallback;
