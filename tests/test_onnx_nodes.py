@@ -68,9 +68,10 @@ def run(suite, name, target):
     getattr(suite(method), method)()
 
 
-def test_the_lists_are_of_this_suite():
-    assert len(CASES) == 1765
+def test_the_lists_and_the_manual_are_of_this_suite():
     assert {*REFUSED, *DRAWN, *MISROUNDED, INCOMPARABLE} <= CASES.keys()
+    manual = (Path(__file__).parents[1] / "docs" / "operators.md").read_text()
+    assert f"{len(PASSING):,} of the {len(CASES):,} node tests" in manual
 
 
 @pytest.mark.parametrize("name", PASSING)

@@ -313,3 +313,8 @@ def test_size_arithmetic_needs_no_host_step(name):
     engine = tensorkiln.build(formula(*SIZE_ARITHMETIC[name][:3]), target="cpu")
     assert json.loads(engine.describe("json"))["host_steps"] == []
     assert all(output.shape is not None for output in engine.outputs.values())
+
+
+def test_erf_of_integers_truncates(target):
+    engine = tensorkiln.build(formula("int32[3] x", "y = Erf(x)", opset=9), target=target)
+    assert engine.run({"x": np.int32([-30, 1, 30])})["y"].tolist() == [-1, 0, 1]
