@@ -63,7 +63,7 @@ void kiln_cpu_sweep_swap_axes(kiln_cpu_sweep *sweep, int a, int b);
 /* Axes 0 to rank - 1, in that order. */
 kiln_axes kiln_cpu_axes_in_order(int rank);
 /* The domain's axes, from the largest stride to the smallest, in the access with most elements that a step with this
- * action has. */
+ * action has. If that is a load, an axis that it lacks and along which a TAKE reads neighbours comes last. */
 kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *sizes, kiln_action action);
 
 typedef struct {

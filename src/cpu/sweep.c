@@ -76,6 +76,15 @@ kiln_axes kiln_cpu_axes_in_order(int rank) {
   return order;
 }
 
+/* An axis along which a TAKE reads neighbours, as the channels are when an image is sampled; or -1. */
+static int axis_of_taken_runs(const kiln_cpu_program *program, const int64_t *sizes) {
+  const kiln_shape *domain = &program->expression->domain;
+  for (const kiln_cpu_step *step = program->steps; step < program->steps + program->step_count; step++)
+    for (int axis = 0; step->instruction.action == KILN_DO_TAKE && axis < domain->rank; axis++)
+      if (step_stride(program, step, sizes, axis) == 1 && kiln_size_value(domain->dims[axis], sizes) > 1) return axis;
+  return -1;
+}
+
 kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *sizes, kiln_action action) {
   const kiln_shape *domain = &program->expression->domain;
   kiln_axes order = kiln_cpu_axes_in_order(domain->rank);
@@ -88,12 +97,13 @@ kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *
       if (step_stride(program, step, sizes, axis)) elements *= (double)kiln_size_value(domain->dims[axis], sizes);
     if (elements > most) most = elements, largest = step;
   }
-  if (!largest) return order;
+  int taken = action == KILN_DO_LOAD ? axis_of_taken_runs(program, sizes) : -1;
 
-  /* Axes along which it repeats go outermost, as their stride of 0 wraps round. */
+  /* Axes along which it repeats go outermost. */
   uint64_t keys[KILN_MAX_RANK];
   for (int axis = 0; axis < domain->rank; axis++) {
-    keys[axis] = (uint64_t)llabs(step_stride(program, largest, sizes, axis)) - 1;
+    uint64_t stride = largest ? (uint64_t)llabs(step_stride(program, largest, sizes, axis)) : 0;
+    keys[axis] = stride ? stride : axis == taken ? 0 : UINT64_MAX;
     int place = axis;
     for (; place && keys[order.at[place - 1]] < keys[axis]; place--) order.at[place] = order.at[place - 1];
     order.at[place] = axis;
