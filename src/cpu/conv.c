@@ -58,12 +58,14 @@ static void stage_lines(const kiln_cpu_launch *launch, int64_t task, char *scrat
   const conv_call *call = launch->call->state;
   const kiln_cpu_window *given = &call->given;
   int64_t channels = given->channels, length = call->window.width.inputs, pad = call->staged_pad;
-  int64_t first = KILN_MAX(pad, 0), end = KILN_MIN(length, given->width.inputs + pad);
+  int64_t first = KILN_MIN(KILN_MAX(pad, 0), length),
+          end = KILN_MAX(KILN_MIN(given->width.inputs + pad, length), first);
   int64_t end_line = KILN_MIN((task + 1) * STAGED_LINES_PER_TASK, input_lines(given));
   for (int64_t line = task * STAGED_LINES_PER_TASK; line < end_line; line++) {
     float *to = (float *)(launch->workspace + call->staged_at) + line * length * channels;
-    if (end - first < length) memset(to, 0, (size_t)(length * channels) * sizeof *to);
-    if (end <= first) continue;
+    memset(to, 0, (size_t)(first * channels) * sizeof *to);
+    memset(to + end * channels, 0, (size_t)((length - end) * channels) * sizeof *to);
+    if (end == first) continue;
     int64_t plane = line / given->height.inputs;
     float *from = (float *)launch->addresses[KILN_WINDOW_INPUT] + plane / given->depth.inputs * given->image_pitch +
                   plane % given->depth.inputs * given->depth.pitch + line % given->height.inputs * given->height.pitch +

@@ -11,8 +11,7 @@
 /* Slots are staggered, as a load waits for an earlier store whose address is the same modulo 4 KiB. */
 enum { SLOT_BYTES = KILN_BLOCK_ELEMENTS * sizeof(kiln_scalar) + 320, SPARE_SLOTS = 3 };
 
-/* A block that is transposed on its way in or out takes whole cache lines in both directions. */
-enum { TRANSPOSING_COLUMNS = KILN_BLOCK_ELEMENTS / 16 };
+enum { WANTED_ROWS = 16 };
 
 typedef enum { BY_NEITHER = 0, BY_ROW = 1, BY_COLUMN = 2, BY_BOTH = 3 } variance;
 
@@ -226,12 +225,6 @@ static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) 
   return axes[last_axis].length - e->position[last_axis];
 }
 
-static int64_t widest_block(const evaluator *e, int64_t rows) {
-  for (int step = 0; step < e->program->step_count && rows > 1; step++)
-    if (e->row_strides[step] == 1 && e->column_strides[step] > 1) return TRANSPOSING_COLUMNS;
-  return KILN_BLOCK_ELEMENTS;
-}
-
 void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
                        kiln_cpu_region region) {
   int split = sweep->split, last = sweep->rank - 1;
@@ -239,7 +232,8 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
   e.values = slot(&e, SPARE_SLOTS + e.program->slot_count);
   e.row_strides = sweep->axes[split - 1].strides;
   e.column_strides = sweep->axes[last].strides;
-  int64_t widest = KILN_MIN(widest_block(&e, region.rows), KILN_MIN(region.columns, sweep->axes[last].length));
+  int64_t widest = KILN_BLOCK_ELEMENTS / (sweep->wants_rows && region.rows > 1 ? WANTED_ROWS : 1);
+  widest = KILN_MIN(widest, KILN_MIN(region.columns, sweep->axes[last].length));
   if (!widest) return;
   int64_t tallest = KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
   for (int64_t row = 0; row < region.rows; row += e.rows) {

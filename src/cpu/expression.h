@@ -8,7 +8,7 @@
 #include "cpu/cpu.h"
 
 /* A block has at most this many elements, in at most this many rows. */
-enum { KILN_BLOCK_ELEMENTS = 1024, KILN_BLOCK_ROWS = KILN_BLOCK_ELEMENTS / KILN_MOST_LANES };
+enum { KILN_BLOCK_ELEMENTS = 2048, KILN_BLOCK_ROWS = KILN_BLOCK_ELEMENTS / KILN_MOST_LANES };
 
 /* The access that stands for the anchor's side of an expression: its input in a prologue, its result in an epilogue. */
 enum { KILN_ANCHOR_ACCESS = -1 };
@@ -50,6 +50,7 @@ typedef struct {
   kiln_cpu_axis axes[KILN_MAX_RANK + 2];
   int rank, split;
   int64_t rows, columns;
+  bool wants_rows;      /* Blocks should have many rows, even if they must be narrow: see sweep.c. */
   size_t scratch_bytes; /* for each thread */
 } kiln_cpu_sweep;
 

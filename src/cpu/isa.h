@@ -26,7 +26,7 @@ typedef struct {
 
 typedef void (*kiln_block_function)(const kiln_block *block);
 
-/* Computes second(first(in[0], in[1]), in[2]) on floats, with both roundings. `second` commutes. */
+/* Computes second(first(in[0], in[1]), in[2]) on floats, with both roundings. `second` commutes, or has one operand. */
 typedef struct {
   kiln_op first, second;
   kiln_block_function function;

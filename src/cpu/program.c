@@ -54,22 +54,21 @@ static int add_step(compiler *c, kiln_instruction instruction) {
 
 static bool is_float_op(const kiln_cpu_step *step, kiln_op op) {
   const kiln_instruction *instruction = &step->instruction;
-  return instruction->action == KILN_DO_OP && instruction->op == op && instruction->operand_count == 2 &&
-         step->held == KILN_FLOAT32;
+  return instruction->action == KILN_DO_OP && instruction->op == op &&
+         instruction->operand_count == kiln_op_arity(op) && step->held == KILN_FLOAT32;
 }
 
 static void join_with_operand(compiler *c, kiln_cpu_step *step) {
   int *operands = step->instruction.operands;
   for (const kiln_block_pair *pair = c->program->isa->float_pairs; pair->function; pair++)
-    for (int side = 0; side < 2 && is_float_op(step, pair->second); side++) {
+    for (int side = 0; side < step->instruction.operand_count && is_float_op(step, pair->second); side++) {
       const kiln_cpu_step *first = &c->program->steps[operands[side]];
       if (c->uses[operands[side]] != 1 || !is_float_op(first, pair->first)) continue;
       c->uses[operands[side]] = 0;
       operands[2] = operands[!side];
       operands[0] = first->instruction.operands[0];
       operands[1] = first->instruction.operands[1];
-      step->instruction.operand_count = 3;
-      step->operand_dtypes[2] = KILN_FLOAT32;
+      step->instruction.operand_count++;
       step->function = pair->function;
     }
 }

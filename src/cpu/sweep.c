@@ -39,9 +39,21 @@ static void append_axes(kiln_arena *arena, kiln_cpu_sweep *sweep, const int *axe
   if (sweep->rank == first) sweep->axes[sweep->rank++] = unit_axis(arena, program);
 }
 
+/* A block that is transposed on its way in or out should take whole cache lines in both directions, and indices that
+ * vary only from column to column should serve many rows. */
+static bool wants_rows(const kiln_cpu_sweep *sweep) {
+  const int64_t *down = sweep->axes[sweep->split - 1].strides, *across = sweep->axes[sweep->rank - 1].strides;
+  for (int i = 0; i < sweep->program->step_count; i++) {
+    bool indexes = sweep->program->steps[i].held == KILN_INT64;
+    if ((down[i] == 1 && across[i] > 1) || (indexes && !down[i] && across[i])) return true;
+  }
+  return false;
+}
+
 static void measure(kiln_cpu_sweep *sweep) {
   sweep->rows = sweep->columns = 1;
   for (int i = 0; i < sweep->rank; i++) *(i < sweep->split ? &sweep->rows : &sweep->columns) *= sweep->axes[i].length;
+  sweep->wants_rows = wants_rows(sweep);
 }
 
 kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program *program, const int64_t *sizes,
