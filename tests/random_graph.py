@@ -100,6 +100,8 @@ class Graph(random.Random):
         self.feeds = {}  # by input name, an array for each run
         self.tensors = []  # what later steps may use
         self.names = 0
+        self.depth = 0  # of control flow
+        self.step_weights = None
         self.empty_runs = set()  # those in which a tensor may have no elements
         self.symbols = [self._new_symbol() for _ in range(3)]
 
@@ -226,11 +228,13 @@ class Graph(random.Random):
     def body(self):
         """Yields the list of the nodes that are made inside."""
         outer, self.nodes = self.nodes, []
+        self.depth += 1
         try:
             with self.hidden():
                 yield self.nodes
         finally:
             self.nodes = outer
+            self.depth -= 1
 
     # ---- Shape arithmetic, as exporters write it
 
@@ -247,6 +251,9 @@ class Graph(random.Random):
         owners = [(x, axis) for x in self.tensors for axis in range(x.rank) if x.shape[axis] == dim]
         if dim.fixed is not None and (not owners or self.chance(0.7)):
             return self.ints([dim.fixed])
+        if not owners and self.chance(0.3):  # a length that has to be read back from the device
+            with self.hidden():
+                return self.cast(self.input([ONE], values=lambda run, _: [dim[run]]), np.int64)
         if not owners:
             return self.input([ONE], np.int64, lambda run, _: [dim[run]])
         x, axis = self.choice(owners)

@@ -22,10 +22,17 @@ def step(weight):
 def generate(seed, steps):
     """The graph of fewer steps is the start of the graph of more, so that a failure can be shrunk."""
     graph = Graph(seed)
+    # Half of the graphs favour a few kinds of step, and so reach combinations that an even mix hardly ever does.
+    favourites = graph.choices(list(STEPS), list(STEPS.values()), k=graph.choice([0, 0, 3, 6]))
+    graph.step_weights = [weight + 100 * favourites.count(function) for function, weight in STEPS.items()]
     for _ in range(steps):
-        while not graph.attempt(graph.choices(list(STEPS), list(STEPS.values()))[0]):
-            pass
+        take_step(graph)
     return graph
+
+
+def take_step(g):
+    while not g.attempt(g.choices(list(STEPS), g.step_weights)[0]):
+        pass
 
 
 def replaced(shape, axis, *dims):
@@ -107,6 +114,23 @@ def activation(g):
 def arithmetic(g):
     x = floats(g)
     combine(g, *g.sample([x, tame(g, g.partner(x))], 2))
+
+
+@step(0.3)
+def long_expression(g):
+    """More operations and operands than one kernel takes."""
+    x = floats(g)
+    others = [g.leaf(g.narrower(x.shape)) for _ in range(g.choice([2, 70]))]
+    with g.hidden():
+        for i in range(g.randint(40, 140)):
+            x = g.binary(g.choice(["Min", "Max"]), g.op("Neg", x, exact=True), others[i % len(others)], exact=True)
+    g.op("Identity", x, exact=True)
+
+
+@step(2)
+def from_constants(g):
+    """Later steps fold what they make of it: at once if it is small, and when the engine is loaded if not."""
+    activate(g, g.weight([g.fixed_dim() for _ in range(g.randint(0, 4))]))
 
 
 @step(1)
@@ -640,19 +664,15 @@ def resize(g):
 # ---- Sizes and paths that the data decides
 
 
-@step(1)
+@step(2)
 def compress(g):
-    """The rows that a mask keeps are changed and summed up."""
-    x, axis = with_axis(g, np.float32)
-    x, dim = tame(g, x), x.shape[axis]
-    need(never_empty(product(x.shape)))
-    mask = g.input([dim], np.bool_)
-    g.empty_runs |= {run for run, values in enumerate(g.feeds[mask.name]) if not values.any()}
+    x, axis = with_axis(g)
+    mask = g.input([x.shape[axis]], np.bool_)
+    count = Dim(int(values.sum()) for values in g.feeds[mask.name])
     with g.hidden():
-        found = g.op("NonZero", mask, shape=[ONE, dim], dtype=np.int64)
-        kept = g.view("Gather", x, g.view("Squeeze", found, g.ints([0]), shape=[dim]), shape=x.shape, axis=axis)
-        kept = activate(g, kept)
-    reduced(g, "ReduceSum", kept, [axis], size=kept.size * max(dim))
+        found = g.op("NonZero", mask, shape=[ONE, count], dtype=np.int64)
+        rows = g.view("Squeeze", found, g.ints([0]), shape=[count])
+    g.view("Gather", x, rows, shape=replaced(x.shape, axis, count), axis=axis)
 
 
 def alike(g, x):
@@ -663,30 +683,57 @@ def alike(g, x):
     return activate(g, tame(g, y))
 
 
-@step(1)
+def nested_steps(g):
+    """A float tensor that a few steps of any kind make."""
+    first = len(g.tensors)
+    for _ in range(g.randint(1, 3)):
+        take_step(g)
+    made = [x for x in g.tensors[first:] if x.dtype is np.float32 and x.name not in g.feeds]
+    need(made)
+    return made[-1]
+
+
+def as_rank(g, x, rank):
+    shape = [ONE] * (rank - x.rank) + list(x.shape)
+    return x if x.rank == rank else g.reshape(x, [shape[: len(shape) - rank + 1], *shape[len(shape) - rank + 1 :]])
+
+
+@step(2)
 def branch(g):
-    x = floats(g)
+    x, symbol, free = floats(g), g.choice(g.symbols), g.chance(0.5)
+    need(g.depth < 2 and (x.rank or not free))
+    taken = symbol.map(lambda length: int(length < 4))
     with g.hidden():
-        by_shape = g.op("Less", g.scalar_length(g.choice(g.symbols)), g.ints(4), dtype=np.bool_)
-    test, bodies, size = g.choice([by_shape, g.leaf([], np.bool_)]), {}, 1.0
+        if g.chance(0.5):
+            test = g.op("Less", g.scalar_length(symbol), g.ints(4), dtype=np.bool_)
+        else:
+            test = g.input([], np.bool_, lambda run, _: taken[run])
+    bodies, results = {}, []
     for name in ("then_branch", "else_branch"):
         with g.body() as nodes:
-            y = alike(g, x)
-        bodies[name], size = helper.make_graph(nodes, name, [], [declare(y)]), max(size, y.size)
-    g.op("If", test, shape=x.shape, dtype=np.float32, size=size, **bodies)
+            results.append(as_rank(g, nested_steps(g), x.rank) if free else alike(g, x))
+        bodies[name] = helper.make_graph(nodes, name, [], [declare(results[-1])])
+    pairs = zip(*(y.shape for y in results), strict=True)
+    shape = [taken.map(lambda first, a, b: a if first else b, *pair) for pair in pairs]
+    g.op("If", test, shape=shape, dtype=np.float32, size=max(y.size for y in results), **bodies)
 
 
-@step(1)
+@step(2)
 def loop(g):
-    x, trips = floats(g), g.choice([Dim(2), *g.symbols])
-    need(never_empty(trips) and max(trips) <= 5)
+    """It carries a tensor that changes and one that grows, and records a third."""
+    x, trips = floats(g, lambda x: x.rank), g.choice([Dim(2), *g.symbols])
+    need(g.depth < 2 and never_empty(trips) and max(trips) <= 5)
     with g.body() as nodes:
         with g.hidden():
-            ports = [g.result(g.name(), [], np.int64), g.result(g.name(), [], np.bool_), g.result(g.name(), x.shape)]
-        changed = alike(g, ports[2])
-        carried = g.binary("Mul", g.op("Tanh", changed), g.constant(0.5))
-        results = [g.op("Identity", ports[1]), carried, changed]
+            trip, running = g.result(g.name(), [], np.int64), g.result(g.name(), [], np.bool_)
+            grown = g.result(g.name(), x.shape)
+        state = g.result(g.name(), x.shape, size=x.size)
+        changed = g.binary("Mul", g.op("Tanh", alike(g, state)), g.constant(0.5), size=1.0)
+        recorded = nested_steps(g)
+        results = [g.op("Identity", running), changed, g.op("Concat", grown, state, axis=0), g.op("Neg", recorded)]
+    ports = [trip, running, state, grown]
     body = helper.make_graph(nodes, "body", list(map(declare, ports)), list(map(declare, results)))
-    last, stacked = g.node("Loop", [g.scalar_length(trips), g.constant(True, np.bool_), x], 2, body=body)
-    g.result(stacked, [trips, *x.shape], size=changed.size * x.size)
-    g.result(last, x.shape)
+    names = g.node("Loop", [g.scalar_length(trips), g.constant(True, np.bool_), x, x], 3, body=body)
+    g.result(names[2], [trips, *recorded.shape], size=recorded.size)
+    g.result(names[1], replaced(x.shape, 0, x.shape[0] * (trips + 1)), size=x.size)
+    g.result(names[0], x.shape)
