@@ -15,7 +15,7 @@ void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_
 }
 
 void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates) {
-  KILN_PUSH(shop->arena, *candidates, (kiln_candidate){.tactic = tactic});
+  KILN_PUSH(shop->scratch, *candidates, (kiln_candidate){.tactic = tactic});
 }
 
 kiln_array kiln_cpu_array(const kiln_access *access, const int64_t *sizes) {

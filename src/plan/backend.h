@@ -40,6 +40,7 @@ typedef struct {
   bool reference; /* plain kernels only */
   /* For tactics: lets kernels that pack one constant in the same way share the result. */
   kiln_table packed;
+  kiln_arena *scratch; /* lasts until the kernels are loaded */
 } kiln_workshop;
 
 /* A tactic's parameters. Their meaning is the tactic's own. */
@@ -50,8 +51,12 @@ typedef struct {
 typedef struct {
   const kiln_tactic *tactic;
   kiln_config config;
+  double cost; /* the tactic's own estimate, if it has one */
 } kiln_candidate;
 typedef KILN_LIST(kiln_candidate) kiln_candidates;
+
+/* By cost. Equal ones keep their order. */
+void kiln_sort_candidates(kiln_candidates *candidates);
 
 typedef struct {
   const kiln_group *group; /* Its sizes may be symbolic: a kernel serves every shape. */
@@ -94,7 +99,7 @@ typedef struct {
 
 struct kiln_tactic {
   const char *name; /* Stable: engine files store it. */
-  /* Adds the configurations that can compute the problem, if any, likeliest first, in shop->arena. */
+  /* Adds the configurations that can compute the problem, if any, likeliest first, in shop->scratch. */
   void (*propose)(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates);
   kiln_kernel *(*prepare)(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config);
   /* May be NULL. */

@@ -38,6 +38,16 @@ const char *kiln_step_label(kiln_arena *arena, const kiln_step *step) {
   return kiln_sprintf(arena, "node '%s' (%s)", group->sources.at[0]->label, group->sources.at[0]->op_type);
 }
 
+void kiln_sort_candidates(kiln_candidates *candidates) {
+  for (int i = 1; i < candidates->count; i++) {
+    kiln_candidate moved = candidates->at[i];
+    int place = i;
+    for (; place > 0 && candidates->at[place - 1].cost > moved.cost; place--)
+      candidates->at[place] = candidates->at[place - 1];
+    candidates->at[place] = moved;
+  }
+}
+
 static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const int64_t *sizes) {
   kiln_call call = {.kernel = kernel};
   kernel->tactic->bind(b->scratch, b->shop->device, sizes, &call);
@@ -123,8 +133,13 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
 
   builder b = {program, KILN_NEW(arena, kiln_workshop, 1), kiln_arena_create(arena),
                KILN_NEW(arena, const int64_t *, request->shapes.count)};
-  *b.shop = (kiln_workshop){arena,         request->device,           request->reporter,
-                            request->tf32, request->passes.reference, .packed.arena = arena};
+  *b.shop = (kiln_workshop){arena,
+                            request->device,
+                            request->reporter,
+                            request->tf32,
+                            request->passes.reference,
+                            .packed.arena = arena,
+                            .scratch = b.scratch};
   for (int i = 0; i < request->shapes.count; i++)
     b.sizes[i] = kiln_evaluate_sizes(arena, graph->sizes, request->shapes.at[i]);
   kiln_schedule_visit(program->schedule, choose_kernels, &b);

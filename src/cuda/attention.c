@@ -1,0 +1,108 @@
+/* The tactic for attention. */
+#include "cuda/source.h"
+
+enum { WARPS_Q, WARPS_S, KEYS };
+
+typedef struct {
+  kiln_cuda_kernel base;
+  int queries_per_block;
+} attention_kernel;
+
+static kiln_size last_dim(const kiln_access *access, int back) { return access->shape.dims[access->shape.rank - back]; }
+
+static int stage_count(const kiln_group *group, const kiln_config *config) {
+  return kiln_size_most(last_dim(&group->accesses.at[1], 2)) <= (int64_t)config->at[KEYS] * config->at[WARPS_S] ? 1 : 2;
+}
+
+/* As kernels/attention.cu lays it out. */
+static int shared_bytes(const kiln_group *group, const kiln_config *config) {
+  int64_t key_row = kiln_round_up(last_dim(&group->accesses.at[1], 1).constant, 16) * 2 + 16;
+  int64_t value_row = kiln_round_up(last_dim(&group->accesses.at[2], 1).constant, 16) * 2 + 16;
+  int64_t tiles = 16 * key_row * config->at[WARPS_Q] +
+                  (key_row + value_row) * stage_count(group, config) * config->at[KEYS] * config->at[WARPS_S];
+  int64_t merging = config->at[WARPS_S] > 1 ? value_row * 32 * config->at[WARPS_Q] * config->at[WARPS_S] : 0;
+  return (int)KILN_MAX(tiles, merging);
+}
+
+/* In cycles, roughly: what an SM must fetch, and what each of its four schedulers must issue. */
+static double estimate(const kiln_cuda_device *gpu, const kiln_problem *problem, const kiln_config *config) {
+  const kiln_access *q = problem->group->accesses.at, *v = q + 2;
+  int64_t heads = kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), problem->likely);
+  int64_t blocks = heads * kiln_ceil_div(kiln_size_value(last_dim(q, 2), problem->likely), 16L * config->at[WARPS_Q]);
+  int64_t length = kiln_size_value(last_dim(v, 2), problem->likely),
+          warps = (int64_t)config->at[WARPS_Q] * config->at[WARPS_S];
+  double steps = (double)kiln_ceil_div(length, (int64_t)config->at[KEYS] * config->at[WARPS_S]);
+  double row = (double)(last_dim(q, 1).constant + last_dim(v, 1).constant),
+         per_sm = (double)kiln_ceil_div(blocks, gpu->multiprocessors);
+  double step = config->at[KEYS] * (row / 16 + 6) + 60, crowding = KILN_MAX(1.5, per_sm * (double)warps / 4);
+  return per_sm * (double)length * row * 2 / 64 + steps * (step * crowding + 200) + (config->at[WARPS_S] > 1 ? 200 : 0);
+}
+
+static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
+  static const kiln_config configs[] = {{{8, 1, 64}}, {{4, 1, 64}}, {{4, 1, 32}}, {{4, 2, 64}}, {{2, 2, 64}},
+                                        {{2, 4, 64}}, {{2, 4, 32}}, {{1, 4, 64}}, {{1, 4, 32}}, {{1, 8, 64}},
+                                        {{1, 8, 32}}, {{1, 8, 16}}, {{1, 4, 16}}};
+  const kiln_group *group = problem->group;
+  if (!group->anchor || group->anchor->primitive != KILN_ATTENTION || group->plain ||
+      !kiln_is_half(group->anchor->operand_dtype))
+    return;
+  const kiln_cuda_device *gpu = kiln_gpu(shop->device);
+  for (const kiln_config *config = configs; config < configs + KILN_COUNT(configs); config++) {
+    if (shared_bytes(group, config) > gpu->shared_bytes) continue;
+    kiln_cuda_propose(shop, &kiln_cuda_attention, *config, candidates);
+    candidates->at[candidates->count - 1].cost = estimate(gpu, problem, config);
+  }
+  kiln_sort_candidates(candidates);
+}
+
+static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
+  const kiln_group *group = problem->group;
+  const kiln_value *anchor = group->anchor;
+  const kiln_access *x = group->accesses.at;
+  int rank = x->shape.rank;
+  attention_kernel *kernel = KILN_NEW(shop->arena, attention_kernel, 1);
+  kernel->queries_per_block = 16 * config->at[WARPS_Q];
+  kernel->base.shared_bytes = shared_bytes(group, config);
+  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d queries, %dx%d keys", kernel->queries_per_block,
+                                          config->at[WARPS_S], config->at[KEYS]);
+
+  kiln_source *source = kiln_source_begin(shop, group, &kernel->base);
+  kiln_coordinates coordinates = {{kiln_axes_between(0, rank - 2), KILN_AXES(rank - 2), KILN_AXES(rank - 1)}, 2};
+  coordinates.vector = kiln_widest_vector(group, &group->epilogue, coordinates.axes[2], 2);
+  kiln_define(source, "QUERIES", kiln_source_size(source, last_dim(&x[0], 2)));
+  kiln_define(source, "LENGTH", kiln_source_size(source, last_dim(&x[1], 2)));
+  kiln_define_number(source, "DEPTH", last_dim(&x[1], 1).constant);
+  kiln_define_number(source, "WIDTH", last_dim(&x[2], 1).constant);
+  kiln_define(source, "TYPE", kiln_source_type(source, anchor->operand_dtype));
+  kiln_define(source, "SCALE",
+              kiln_source_scalar(source, KILN_FLOAT32, (kiln_scalar){.f = anchor->as.attention.scale}));
+  kiln_define_number(source, "ZERO_MASKED_ROWS", anchor->as.attention.zero_masked_rows);
+  kiln_define_number(source, "WARPS_Q", config->at[WARPS_Q]);
+  kiln_define_number(source, "WARPS_S", config->at[WARPS_S]);
+  kiln_define_number(source, "KEYS", config->at[KEYS]);
+  kiln_define_number(source, "STAGES", stage_count(group, config));
+  kiln_define_number(source, "VECTOR", coordinates.vector);
+  kiln_define_number(source, "SHARED_BYTES", kernel->base.shared_bytes);
+  for (int i = 0; i < 3; i++) {
+    kiln_define_offset(source, kiln_sprintf(source->arena, "%c_offset", "QKV"[i]), &x[i], 1, coordinates.axes);
+    kiln_print(&source->text, "#define %c_PITCH %s\n#define %c_ALIGNED %d\n", "QKV"[i],
+               kiln_source_size(source, x[i].layout.strides[rank - 2]), "QKV"[i], kiln_is_chunked(&x[i], rank - 1, 8));
+  }
+  if (anchor->input_count > 3) {
+    kiln_define(source, "BIAS_TYPE", kiln_source_type(source, x[3].dtype));
+    kiln_define_offset(source, "bias_offset", &x[3], 3, coordinates.axes);
+  }
+  kiln_define_expression(source, &group->epilogue, &coordinates);
+  return kiln_source_end(source, "attention", 32 * config->at[WARPS_Q] * config->at[WARPS_S]);
+}
+
+static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
+  (void)device;
+  const kiln_access *q = call->kernel->group->accesses.at;
+  kiln_cuda_launch_create(arena, sizes, call)->blocks[0] =
+      kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), sizes) *
+      kiln_ceil_div(kiln_size_value(last_dim(q, 2), sizes),
+                    ((const attention_kernel *)call->kernel)->queries_per_block);
+}
+
+const kiln_tactic kiln_cuda_attention = {"attention", propose, prepare, NULL, bind};

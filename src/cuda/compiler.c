@@ -1,0 +1,147 @@
+#include "cuda/compiler.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cuda/cuda.h"
+
+enum { MOST_FILES = 64 };
+
+/* One distinct source. */
+typedef struct {
+  const kiln_cuda_kernel *kernel;
+  kiln_code_entry entry;
+  char *compiled, *log; /* from malloc, since they are made on pool threads */
+  void *function;
+} unit;
+
+typedef struct {
+  const kiln_reporter *reporter;
+  char arch[32];
+  const char *names[MOST_FILES], *texts[MOST_FILES];
+  int file_count;
+  KILN_LIST(unit *) missing;
+  int done;
+  bool cancelled;
+} job;
+
+static void free_results(void *resource) {
+  const unit *u = resource;
+  free(u->compiled);
+  free(u->log);
+}
+
+static void compile_unit(const job *j, unit *u) {
+  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings"};
+  void *program;
+  size_t bytes = 0;
+  if (kiln_nvrtc.nvrtcCreateProgram(&program, u->kernel->source, "kernel.cu", j->file_count, j->texts, j->names))
+    return;
+  if (!kiln_nvrtc.nvrtcCompileProgram(program, KILN_COUNT(options), options) &&
+      !kiln_nvrtc.nvrtcGetCUBINSize(program, &bytes) && bytes) {
+    u->compiled = malloc(bytes);
+    if (u->compiled && !kiln_nvrtc.nvrtcGetCUBIN(program, u->compiled))
+      u->entry.code = (kiln_bytes){u->compiled, bytes};
+  } else if (!kiln_nvrtc.nvrtcGetProgramLogSize(program, &bytes)) {
+    u->log = calloc(bytes + 1, 1);
+    if (u->log) kiln_nvrtc.nvrtcGetProgramLog(program, u->log);
+  }
+  kiln_nvrtc.nvrtcDestroyProgram(&program);
+}
+
+static void compile_task(void *argument, int64_t index, int thread) {
+  job *j = argument;
+  if (__atomic_load_n(&j->cancelled, __ATOMIC_RELAXED)) return;
+  compile_unit(j, j->missing.at[index]);
+  int done = __atomic_add_fetch(&j->done, 1, __ATOMIC_RELAXED);
+  const kiln_reporter *r = j->reporter;
+  if (!thread && r->progress && r->progress(r->progress_user, "Compiling kernels", done, j->missing.count))
+    __atomic_store_n(&j->cancelled, true, __ATOMIC_RELAXED);
+}
+
+static void compile_missing(const kiln_workshop *shop, job *j) {
+  if (!j->missing.count) return;
+  kiln_nvrtc_load();
+  double start = kiln_seconds();
+  kiln_progress(shop->reporter, "Compiling kernels", 0, j->missing.count);
+  kiln_threads_run(shop->device->threads, j->missing.count, compile_task, j);
+  if (j->cancelled) kiln_raise(KILN_CANCELLED, "the build was cancelled");
+  KILN_EACH(each, j->missing) {
+    const unit *u = *each;
+    if (u->entry.code.size) continue;
+    kiln_log(shop->reporter, KILN_LOG_VERBOSE, "the kernel that did not compile:\n%s", u->kernel->source);
+    kiln_raise(KILN_DEVICE_ERROR,
+               "NVRTC could not compile a '%s' kernel for %s; use an NVRTC that knows this GPU, or report "
+               "this:\n%.2000s",
+               u->kernel->name, shop->device->name, u->log ? u->log : "out of memory");
+  }
+  kiln_progress(shop->reporter, "Compiling kernels", j->missing.count, j->missing.count);
+  kiln_log(shop->reporter, KILN_LOG_INFO, "compiled %d kernels in %.1f s", j->missing.count, kiln_seconds() - start);
+}
+
+static void unload(void *module) { kiln_driver.cuModuleUnload(module); }
+
+static void *load_function(kiln_arena *arena, const unit *u) {
+  void *module, *function;
+  KILN_CUDA(cuModuleLoadData, &module, u->entry.code.data);
+  kiln_arena_defer(arena, unload, module);
+  KILN_CUDA(cuModuleGetFunction, &function, module, u->kernel->name);
+  KILN_CUDA(cuFuncSetAttribute, function, CUDA_FUNCTION_DYNAMIC_SHARED_BYTES, u->kernel->shared_bytes);
+  /* Kernels that divide an SM's memory differently cannot share it, so one could not start before the other ends. */
+  KILN_CUDA(cuFuncSetAttribute, function, CUDA_FUNCTION_SHARED_CARVEOUT, 100);
+  return function;
+}
+
+static void start_job(job *j, const kiln_workshop *shop, uint64_t *out_seeds) {
+  int arch = kiln_gpu(shop->device)->arch;
+  j->reporter = shop->reporter;
+  snprintf(j->arch, sizeof j->arch, "--gpu-architecture=sm_%d%s", arch, arch == 90 ? "a" : "");
+  for (int i = 0; i < 2; i++) out_seeds[i] = kiln_hash(j->arch, strlen(j->arch), (uint64_t)i);
+  for (const kiln_kernel_file *file = kiln_kernel_files; file->name; file++) {
+    KILN_ASSERT(j->file_count < MOST_FILES);
+    j->names[j->file_count] = file->name;
+    j->texts[j->file_count++] = file->text;
+    for (int i = 0; i < 2; i++) out_seeds[i] = kiln_hash(file->text, strlen(file->text), out_seeds[i]);
+  }
+}
+
+void kiln_cuda_compile(kiln_workshop *shop, kiln_kernel *const *kernels, int count, const kiln_code_cache *known,
+                       kiln_code_cache *used) {
+  kiln_arena *scratch = kiln_arena_create(shop->arena);
+  job j = {0};
+  uint64_t seeds[2];
+  start_job(&j, shop, seeds);
+  kiln_table units = {.arena = scratch}, codes = {.arena = scratch};
+  KILN_EACH(entry, *known) *kiln_table_slot(&codes, entry->key, sizeof entry->key) = &entry->code;
+
+  unit **of_kernel = KILN_NEW(scratch, unit *, count);
+  for (int i = 0; i < count; i++) {
+    const kiln_cuda_kernel *kernel = (const kiln_cuda_kernel *)kernels[i];
+    size_t length = strlen(kernel->source);
+    kiln_code_entry entry = {
+        {kiln_hash(kernel->source, length, seeds[0]), kiln_hash(kernel->source, length, seeds[1])}};
+    void **slot = kiln_table_slot(&units, entry.key, sizeof entry.key);
+    if (!*slot) {
+      const kiln_bytes *code = kiln_table_find(&codes, entry.key, sizeof entry.key);
+      if (code) entry.code = *code;
+      *slot = kiln_duplicate(scratch, &(unit){kernel, entry}, sizeof(unit));
+      kiln_arena_defer(scratch, free_results, *slot);
+      if (!code) KILN_PUSH(scratch, j.missing, *slot);
+    }
+    of_kernel[i] = *slot;
+  }
+  compile_missing(shop, &j);
+
+  for (int i = 0; i < count; i++) {
+    unit *u = of_kernel[i];
+    kiln_cuda_kernel *kernel = (kiln_cuda_kernel *)kernels[i];
+    if (u->kernel == kernel) {
+      u->entry.code.data = kiln_duplicate(shop->arena, u->entry.code.data, u->entry.code.size);
+      KILN_PUSH(shop->arena, *used, u->entry);
+      if (!shop->device->offline) u->function = load_function(shop->arena, u);
+    }
+    kernel->function = u->function;
+  }
+  kiln_arena_destroy(scratch);
+}

@@ -1,0 +1,117 @@
+#include "cuda/libraries.h"
+
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+kiln_driver_functions kiln_driver;
+kiln_nvrtc_functions kiln_nvrtc;
+
+/* What loading a library came to. */
+static struct outcome {
+  bool found;
+  const char *missing_function;
+} driver_outcome, nvrtc_outcome;
+
+static void find_function(void *library, const char *name, void *out_pointer, struct outcome *outcome) {
+  void *function = dlsym(library, name);
+  memcpy(out_pointer, &function, sizeof function);
+  if (!function) outcome->missing_function = name;
+}
+
+static void load_driver(void) {
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!(driver_outcome.found = library)) return;
+#define FIND(name, suffix, ...) find_function(library, #name suffix, &kiln_driver.name, &driver_outcome);
+  KILN_DRIVER_FUNCTIONS(FIND)
+#undef FIND
+}
+
+void kiln_driver_load(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_driver);
+  if (!driver_outcome.found)
+    kiln_raise(KILN_DEVICE_ERROR, "no NVIDIA GPU driver was found (libcuda.so.1); install one, or use the CPU target");
+  if (driver_outcome.missing_function)
+    kiln_raise(KILN_DEVICE_ERROR, "the NVIDIA GPU driver is too old, and lacks %s; install version 545 or later",
+               driver_outcome.missing_function);
+}
+
+void kiln_driver_check(cuda_result result, const char *function) {
+  if (!result) return;
+  const char *reason = NULL;
+  kiln_driver.cuGetErrorString(result, &reason);
+  if (result == CUDA_OUT_OF_MEMORY)
+    kiln_raise(KILN_OUT_OF_MEMORY, "the GPU is out of memory; free some, or use smaller shapes or 16-bit precision");
+  kiln_raise(KILN_DEVICE_ERROR,
+             "the GPU driver failed in %s: %s (%d); check the GPU, and that every device address and stream "
+             "given to TensorKiln is valid",
+             function, reason ? reason : "unknown error", result);
+}
+
+/* ---- NVRTC */
+
+/* The last match, which is the newest version. NVRTC loads its builtins by name, and would not look beside itself. */
+static void *open_matching(const char *folder, const char *rest) {
+  char pattern[PATH_MAX];
+  glob_t found = {0};
+  void *library = NULL;
+  if (!folder || snprintf(pattern, sizeof pattern, "%s/%s", folder, rest) >= (int)sizeof pattern) return NULL;
+  if (!glob(pattern, 0, NULL, &found)) {
+    const char *path = found.gl_pathv[found.gl_pathc - 1];
+    library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    snprintf(pattern, sizeof pattern, "%.*s/libnvrtc-builtins.so.*", (int)(strrchr(path, '/') - path), path);
+  }
+  globfree(&found);
+  if (library && !glob(pattern, 0, NULL, &found))
+    for (size_t i = 0; i < found.gl_pathc; i++) dlopen(found.gl_pathv[i], RTLD_NOW | RTLD_LOCAL);
+  if (library) globfree(&found);
+  return library;
+}
+
+#define NVRTC_NAME "libnvrtc.so.1[23]"
+#define IN_PACKAGES "nvidia/cu*/lib/" NVRTC_NAME
+#define IN_ENVIRONMENT "lib/python3*/site-packages/" IN_PACKAGES
+
+/* NVIDIA's wheels, installed beside the Python package that holds this code, or in a .venv above it. */
+static void *open_nearby(void) {
+  char folder[PATH_MAX];
+  Dl_info info;
+  if (!dladdr(&kiln_nvrtc, &info) || !(realpath(info.dli_fname, folder) || realpath("/proc/self/exe", folder)))
+    return NULL;
+  void *library = NULL;
+  for (int level = 0; level < 4 && !library && strrchr(folder, '/'); level++) {
+    *strrchr(folder, '/') = 0;
+    library = open_matching(folder, IN_PACKAGES);
+    if (!library) library = open_matching(folder, IN_ENVIRONMENT);
+    if (!library) library = open_matching(folder, ".venv/" IN_ENVIRONMENT);
+  }
+  return library;
+}
+
+static void load_nvrtc(void) {
+  void *library = open_matching(secure_getenv("KILN_CUDA_PATH"), NVRTC_NAME);
+  if (!library) library = open_matching(secure_getenv("KILN_CUDA_PATH"), "lib*/" NVRTC_NAME);
+  if (!library) library = dlopen("libnvrtc.so.13", RTLD_NOW | RTLD_LOCAL);
+  if (!library) library = dlopen("libnvrtc.so.12", RTLD_NOW | RTLD_LOCAL);
+  if (!library) library = open_matching("/usr/local/cuda/lib64", NVRTC_NAME);
+  if (!library) library = open_matching(secure_getenv("VIRTUAL_ENV"), IN_ENVIRONMENT);
+  if (!library) library = open_nearby();
+  if (!(nvrtc_outcome.found = library)) return;
+#define FIND(name, suffix, ...) find_function(library, #name suffix, &kiln_nvrtc.name, &nvrtc_outcome);
+  KILN_NVRTC_FUNCTIONS(FIND)
+#undef FIND
+}
+
+void kiln_nvrtc_load(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_nvrtc);
+  if (!nvrtc_outcome.found || nvrtc_outcome.missing_function)
+    kiln_raise(KILN_DEVICE_ERROR,
+               "NVRTC 12 or 13, which compiles the GPU's kernels, was not found; install the CUDA toolkit "
+               "or the nvidia-cuda-nvrtc wheel, or set KILN_CUDA_PATH to the folder of libnvrtc.so");
+}

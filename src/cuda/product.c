@@ -1,0 +1,156 @@
+#include "cuda/product.h"
+
+#include <string.h>
+
+kiln_product_sizes kiln_product_measure(const kiln_matrices *m, const int64_t *sizes) {
+  const kiln_shape *domain = &m->group->epilogue.domain;
+  int64_t depth = kiln_extent(&m->b->shape, m->b_depth, sizes);
+  return (kiln_product_sizes){kiln_extent(domain, m->batch, sizes) * m->groups, kiln_extent(domain, m->rows, sizes),
+                              kiln_extent(domain, m->columns, sizes) / m->groups, depth,
+                              kiln_ceil_div(depth, 8L * kiln_chunk_length(m))};
+}
+
+/* The product of some axes if it is constant, or else -1. */
+static int64_t fixed_extent(const kiln_shape *shape, kiln_axes axes) {
+  for (int i = 0; i < axes.count; i++)
+    if (!kiln_size_is_constant(shape->dims[axes.at[i]])) return -1;
+  return kiln_extent(shape, axes, NULL);
+}
+
+int64_t kiln_product_fixed_steps(const kiln_matrices *m) {
+  int64_t depth = fixed_extent(&m->b->shape, m->b_depth);
+  return depth < 0 ? -1 : kiln_ceil_div(depth, 8L * kiln_chunk_length(m));
+}
+
+int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling) {
+  return 32 * (kiln_warps_m(tiling) * tiling->warps_n + (kiln_b_loader(m) == KILN_PREPACKED) +
+               (tiling->a_loader == KILN_BY_TENSOR_MAP ? 1 : 4));
+}
+
+int kiln_product_shared_bytes(const kiln_tiling *t) {
+  int sums = t->split > 1 ? (int)kiln_round_up(t->bm * t->bn / 128, t->split) * 512 : 0;
+  return t->stages * ((t->bm + t->bn) * KILN_STEP_BYTES + 16) + sums + 8;
+}
+
+static void define_wgmma(kiln_source *source, const kiln_matrices *m, const kiln_tiling *tiling) {
+  kiln_dtype dtype = m->group->anchor->operand_dtype;
+  const char *type = dtype == KILN_FLOAT16 ? "f16" : dtype == KILN_BFLOAT16 ? "bf16" : "tf32";
+  int width = tiling->bn / tiling->warps_n, count = width / 2;
+  kiln_text *text = &source->text;
+  kiln_print(text, "#define WGMMA_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", width,
+             2 * kiln_chunk_length(m), type, type);
+  for (int i = 0; i < count; i++) kiln_print(text, "%s%%%d", i ? "," : "", i);
+  kiln_print(text, "}, %%%d, %%%d, 1, 1, 1%s;\"\n#define WGMMA_SUMS ", count, count + 1,
+             dtype == KILN_FLOAT32 ? "" : ", 0, 0");
+  for (int i = 0; i < count; i++) kiln_print(text, "%s\"+f\"(d[%d])", i ? "," : "", i);
+  kiln_print(text, "\n");
+}
+
+static void define_problem(kiln_source *source, const kiln_matrices *m) {
+  const kiln_shape *domain = &m->group->epilogue.domain;
+  kiln_arena *arena = source->arena;
+  kiln_define(source, "BATCH",
+              kiln_sprintf(arena, "(%s * %d)", kiln_source_product(source, domain, m->batch), m->groups));
+  kiln_define(source, "ROWS", kiln_source_product(source, domain, m->rows));
+  kiln_define(source, "COLUMNS",
+              kiln_sprintf(arena, "(%s / %d)", kiln_source_product(source, domain, m->columns), m->groups));
+  kiln_define(source, "DEPTH", kiln_source_product(source, &m->b->shape, m->b_depth));
+  kiln_define(source, "TYPE", kiln_source_type(source, m->group->anchor->operand_dtype));
+  kiln_define(source, "A_TYPE", kiln_source_type(source, m->a->dtype));
+  kiln_define(source, "B_TYPE", kiln_source_type(source, m->b->dtype));
+  kiln_define_number(source, "WINDOWED", m->windowed);
+  kiln_define_number(source, "GROUPED", m->groups > 1);
+  if (m->windowed) {
+    kiln_define_window(source);
+    kiln_define(source, "GROUP_CHANNELS", kiln_source_size(source, m->b->shape.dims[1]));
+    kiln_define_number(source, "CHANNELS_FIRST", m->channels_first);
+  } else {
+    kiln_define(source, "A_DEPTH_PITCH", kiln_source_size(source, m->a->layout.strides[m->a_depth]));
+    kiln_define_offset(source, "a_offset", m->a, 2, (kiln_axes[]){m->batch, m->rows});
+  }
+  kiln_define_number(source, "B_LOADER", kiln_b_loader(m));
+  kiln_define_number(source, "B_IS_PREPACKED", kiln_b_loader(m) == KILN_PREPACKED);
+  if (kiln_b_loader(m) == KILN_PREPACKED) return;
+  kiln_define_offset(source, "b_offset", m->b, 2, (kiln_axes[]){m->b_batch, m->b_columns});
+  kiln_define_offset(source, "b_depth_offset", m->b, 1, &m->b_depth);
+}
+
+static void define_tiling(kiln_source *source, const kiln_matrices *m, const kiln_tiling *t) {
+  const kiln_shape *domain = &m->group->epilogue.domain;
+  int64_t steps = kiln_product_fixed_steps(m), rows = fixed_extent(domain, m->rows),
+          columns = fixed_extent(domain, m->columns);
+  kiln_define_number(source, "BM", t->bm);
+  kiln_define_number(source, "BN", t->bn);
+  kiln_define_number(source, "WARPS_M", kiln_warps_m(t));
+  kiln_define_number(source, "WARPS_N", t->warps_n);
+  kiln_define_number(source, "SPLIT", t->split);
+  kiln_define_number(source, "STAGES", t->stages);
+  kiln_define_number(source, "MATH", t->math);
+  kiln_define_number(source, "A_LOADER", t->a_loader);
+  kiln_define_number(source, "A_HAS_TENSOR_MAP", t->a_loader == KILN_BY_TENSOR_MAP);
+  kiln_define_number(source, "PERSISTENT", t->resident > 0);
+  kiln_define_number(source, "BLOCKS_PER_SM", KILN_MAX(t->resident, 1));
+  kiln_define_number(source, "REUSES_STAGES", t->resident || steps < 0 || kiln_ceil_div(steps, t->split) > t->stages);
+  kiln_define_number(source, "SLICES",
+                     steps == 1 ? kiln_ceil_div(fixed_extent(&m->b->shape, m->b_depth), 2L * kiln_chunk_length(m)) : 4);
+  kiln_define_number(source, "ROWS_FILL_TILES", rows >= 0 && rows % t->bm == 0);
+  kiln_define_number(source, "COLUMNS_FILL_TILES", columns >= 0 && columns / m->groups % t->bn == 0);
+  kiln_define_number(source, "SHARED_BYTES", kiln_product_shared_bytes(t));
+  if (t->math == KILN_MATH_WGMMA) define_wgmma(source, m, t);
+}
+
+static void define_epilogue(kiln_source *source, const kiln_matrices *m, const kiln_tiling *t) {
+  const kiln_group *group = m->group;
+  kiln_coordinates coordinates = {
+      {m->batch, m->rows, m->columns}, 2, kiln_widest_vector(group, &group->epilogue, m->columns, 4)};
+  while (m->groups > 1 && !kiln_size_divisible(group->epilogue.domain.dims[1], (int64_t)m->groups * coordinates.vector))
+    coordinates.vector /= 2;
+  /* What does not change from row to row, such as a bias, is fetched once for a lane's two rows. */
+  int sums = t->bm * t->bn / (32 * kiln_warps_m(t) * t->warps_n), quads = (int)kiln_ceil_div(sums / 4, t->split);
+  int all = kiln_fetched_words(group, &group->epilogue, coordinates.vector, (kiln_axes){0});
+  int changing = kiln_fetched_words(group, &group->epilogue, coordinates.vector, m->rows);
+  int words = quads * (4 / coordinates.vector) * (t->split > 1 ? 2 * all : all + changing) / 2;
+  int registers = KILN_MIN(65536 / (kiln_product_threads(m, t) * KILN_MAX(t->resident, 1)), 160);
+  kiln_define_number(source, "FETCHES_EARLY", sums + words + (t->math == KILN_MATH_WGMMA ? 32 : 64) <= registers);
+  kiln_define_number(source, "VECTOR", coordinates.vector);
+  kiln_define_expression(source, &group->epilogue, &coordinates);
+}
+
+static const char *describe(kiln_arena *arena, const kiln_tiling *t) {
+  static const char *const maths[] = {"fma", "mma", "wgmma"}, *const loaders[] = {"gather", "cp.async", "tma"};
+  kiln_text text = {.arena = arena};
+  kiln_print(&text, "%dx%d/%d %s %s, %d stages", t->bm, t->bn, t->warps_n, maths[t->math], loaders[t->a_loader],
+             t->stages);
+  if (t->split > 1) kiln_print(&text, ", split %d", t->split);
+  if (t->resident) kiln_print(&text, ", %d resident", t->resident);
+  return kiln_text_string(&text);
+}
+
+static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
+  _Static_assert(sizeof(kiln_tiling) <= sizeof(kiln_config), "a tiling is a configuration");
+  kiln_product_kernel *kernel = KILN_NEW(shop->arena, kiln_product_kernel, 1);
+  const kiln_matrices *m = &kernel->matrices;
+  const kiln_tiling *tiling = memcpy(&kernel->tiling, config, sizeof kernel->tiling);
+  kernel->matrices = kiln_matrices_of(problem->group);
+  kernel->base.base.detail = describe(shop->arena, tiling);
+  kernel->base.base.packed_accesses = kiln_b_loader(m) == KILN_PREPACKED ? 1 << 1 : 0;
+  kernel->base.shared_bytes = kiln_product_shared_bytes(tiling);
+  if (tiling->a_loader == KILN_BY_TENSOR_MAP) kernel->base.encode = kiln_product_encode;
+
+  kiln_source *source = kiln_source_begin(shop, problem->group, &kernel->base);
+  define_problem(source, m);
+  define_tiling(source, m, tiling);
+  define_epilogue(source, m, tiling);
+  return kiln_source_end(source, "product", kiln_product_threads(m, tiling));
+}
+
+static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
+  const kiln_product_kernel *kernel = (const kiln_product_kernel *)call->kernel;
+  const kiln_tiling *tiling = &kernel->tiling;
+  kiln_product_sizes measured = kiln_product_measure(&kernel->matrices, sizes);
+  int64_t tiles = kiln_tile_count(&measured, tiling),
+          resident = (int64_t)tiling->resident * kiln_gpu(device)->multiprocessors;
+  kiln_cuda_launch_create(arena, sizes, call)->blocks[0] = resident ? KILN_MIN(tiles, resident) : tiles * tiling->split;
+}
+
+const kiln_tactic kiln_cuda_product = {"product", kiln_product_propose, prepare, kiln_product_load, bind};

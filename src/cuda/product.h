@@ -1,0 +1,58 @@
+/* The tactic for products and convolutions. product_tiles.c proposes tilings, product.c writes the kernel for one, and
+ * product_memory.c packs weights and describes inputs to the copy engine. */
+#pragma once
+
+#include "cuda/matrices.h"
+
+/* As kernels/product_layout.cuh numbers them. */
+typedef enum { KILN_MATH_FMA, KILN_MATH_MMA, KILN_MATH_WGMMA } kiln_math;
+typedef enum { KILN_BY_ELEMENT, KILN_BY_CHUNK, KILN_BY_TENSOR_MAP, KILN_PREPACKED } kiln_loader;
+
+enum { KILN_STEP_BYTES = 128, KILN_WIDEST_TILE = 256 };
+
+/* The tactic's kiln_config. kernels/product.cu explains the fields. */
+typedef struct {
+  int32_t bm, bn, warps_n, split, stages;
+  int32_t math, a_loader;
+  int32_t resident; /* blocks for each SM if they are persistent, else 0 */
+} kiln_tiling;
+
+typedef struct {
+  kiln_cuda_kernel base;
+  kiln_matrices matrices;
+  kiln_tiling tiling;
+} kiln_product_kernel;
+
+/* A problem's sizes at one shape. */
+typedef struct {
+  int64_t batch, rows, columns, depth, steps;
+} kiln_product_sizes;
+
+kiln_product_sizes kiln_product_measure(const kiln_matrices *m, const int64_t *sizes);
+/* The number of steps if it is the same at every shape, or else -1. */
+int64_t kiln_product_fixed_steps(const kiln_matrices *m);
+
+static inline int kiln_chunk_length(const kiln_matrices *m) {
+  return 16 / (int)kiln_dtype_bytes(m->group->anchor->operand_dtype);
+}
+static inline int kiln_warps_m(const kiln_tiling *t) {
+  return t->math == KILN_MATH_WGMMA ? t->bm / 16 : t->bm >= 32 ? 2 : 1;
+}
+static inline int64_t kiln_tile_count(const kiln_product_sizes *s, const kiln_tiling *t) {
+  return s->batch * kiln_ceil_div(s->rows, t->bm) * kiln_ceil_div(s->columns, t->bn);
+}
+int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling);
+int kiln_product_shared_bytes(const kiln_tiling *tiling);
+
+/* ---- product_tiles.c */
+
+void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates);
+
+/* ---- product_memory.c */
+
+/* The fastest loader that can read each factor without the copy engine. */
+kiln_loader kiln_a_loader(const kiln_matrices *m);
+kiln_loader kiln_b_loader(const kiln_matrices *m);
+bool kiln_allows_tensor_map(const kiln_matrices *m);
+void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, void *address, cuda_tensor_map *out_map);
+void kiln_product_load(kiln_workshop *shop, kiln_kernel *kernel);

@@ -1,0 +1,118 @@
+#include <string.h>
+
+#include "cuda/product.h"
+
+static kiln_dtype operand_dtype(const kiln_matrices *m) { return m->group->anchor->operand_dtype; }
+
+kiln_loader kiln_a_loader(const kiln_matrices *m) {
+  int chunk = kiln_chunk_length(m);
+  bool chunked = m->a->dtype == operand_dtype(m) && kiln_is_chunked(m->a, m->a_depth, chunk) &&
+                 (!m->windowed || (!m->channels_first && kiln_size_divisible(m->b->shape.dims[1], chunk)));
+  return chunked ? KILN_BY_CHUNK : KILN_BY_ELEMENT;
+}
+
+kiln_loader kiln_b_loader(const kiln_matrices *m) {
+  if (m->b->constant && !m->b_batch.count) return KILN_PREPACKED;
+  return kiln_is_chunked(m->b, m->b_depth.at[m->b_depth.count - 1], kiln_chunk_length(m)) ? KILN_BY_CHUNK
+                                                                                          : KILN_BY_ELEMENT;
+}
+
+/* ---- Tensor maps */
+
+/* How far the first tap of the last window lies from the last pixel, along a spatial axis. */
+static int64_t upper_corner(const kiln_matrices *m, int axis) {
+  const kiln_window *window = &m->group->window;
+  return (m->group->epilogue.domain.dims[2 + axis].constant - 1) * window->stride[axis] - window->pad[axis].constant -
+         (m->a->shape.dims[2 + axis].constant - 1);
+}
+
+static bool allows_im2col(const kiln_matrices *m) {
+  const kiln_window *window = &m->group->window;
+  if (m->a->shape.rank != 4 || !kiln_size_divisible(m->b->shape.dims[1], 8L * kiln_chunk_length(m))) return false;
+  for (int i = 0; i < 2; i++) {
+    if (!kiln_size_is_constant(m->a->shape.dims[2 + i]) || !kiln_size_is_constant(window->pad[i]) ||
+        !kiln_size_is_constant(m->group->epilogue.domain.dims[2 + i]) ||
+        kiln_size_least(m->a->layout.strides[2 + i]) <= 0)
+      return false;
+    /* The limits of the hardware's fields. */
+    if (window->spread[i] > 1 || window->stride[i] > 8 || (window->taps[i] - 1) * window->dilation[i] > 255 ||
+        window->pad[i].constant < 0 || window->pad[i].constant > 127 || upper_corner(m, i) < -127 ||
+        upper_corner(m, i) > 127)
+      return false;
+  }
+  return kiln_size_is(m->a->shape.dims[0], 1) || kiln_size_least(m->a->layout.strides[0]) > 0;
+}
+
+bool kiln_allows_tensor_map(const kiln_matrices *m) {
+  if (kiln_a_loader(m) != KILN_BY_CHUNK || kiln_b_loader(m) != KILN_PREPACKED || m->group->large) return false;
+  if (m->windowed) return allows_im2col(m);
+  kiln_size pitch;
+  return kiln_single_stride(&m->a->shape, m->a->layout.strides, m->rows, &pitch) &&
+         kiln_size_least(pitch) >= kiln_size_most(m->a->shape.dims[m->a_depth]);
+}
+
+void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, void *address,
+                         cuda_tensor_map *out_map) {
+  const kiln_product_kernel *product = (const kiln_product_kernel *)kernel;
+  const kiln_matrices *m = &product->matrices;
+  uint64_t bytes = kiln_dtype_bytes(m->a->dtype), dims[KILN_MAX_RANK] = {0}, pitches[KILN_MAX_RANK] = {0};
+  for (int i = 0; i < m->a->shape.rank; i++) {
+    dims[i] = (uint64_t)kiln_size_value(m->a->shape.dims[i], sizes);
+    pitches[i] = (uint64_t)kiln_size_value(m->a->layout.strides[i], sizes) * bytes;
+  }
+  int type = bytes == 2 ? CUDA_MAP_UINT16 : CUDA_MAP_UINT32;
+  uint32_t step = (uint32_t)(KILN_STEP_BYTES / bytes), rows = (uint32_t)product->tiling.bm;
+  if (m->windowed) {
+    const kiln_window *window = &m->group->window;
+    KILN_CUDA(cuTensorMapEncodeIm2col, out_map, type, 4, address, (uint64_t[]){dims[1], dims[3], dims[2], dims[0]},
+              (uint64_t[]){pitches[3], pitches[2], pitches[0] ? pitches[0] : pitches[2] * dims[2]},
+              (int[]){(int)-window->pad[1].constant, (int)-window->pad[0].constant},
+              (int[]){(int)upper_corner(m, 1), (int)upper_corner(m, 0)}, step, rows,
+              (uint32_t[]){1, (uint32_t)window->stride[1], (uint32_t)window->stride[0], 1}, 0,
+              CUDA_MAP_SWIZZLE_128_BYTES, CUDA_MAP_PROMOTE_128_BYTES, 0);
+    return;
+  }
+  uint64_t pitch = 0;
+  for (int i = 0; i < m->rows.count; i++)
+    if (pitches[m->rows.at[i]]) pitch = pitches[m->rows.at[i]];
+  KILN_CUDA(cuTensorMapEncodeTiled, out_map, type, 2, address,
+            (uint64_t[]){dims[m->a_depth], (uint64_t)kiln_extent(&m->a->shape, m->rows, sizes)}, &pitch,
+            (uint32_t[]){step, rows}, (uint32_t[]){1, 1}, 0, CUDA_MAP_SWIZZLE_128_BYTES, CUDA_MAP_PROMOTE_128_BYTES, 0);
+}
+
+/* ---- Weights, as kernels/product_layout.cuh lays out a stage. The form does not depend on the tiling. */
+
+static void pack_row(char *to, int64_t row, const char *from, int64_t bytes) {
+  for (int64_t chunk = 0; chunk * 16 < KILN_MIN(bytes, KILN_STEP_BYTES); chunk++)
+    memcpy(to + (chunk ^ row % 8) * 16, from + chunk * 16, (size_t)KILN_MIN(bytes - chunk * 16, 16));
+}
+
+static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
+  const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
+  kiln_axes order = m->b_columns;
+  for (int i = 0; i < m->b_depth.count; i++) order.at[order.count++] = m->b_depth.at[i];
+  const char *weights = kiln_arrange_weights(arena, m->b, order, operand_dtype(m));
+  int64_t columns = kiln_extent(&m->b->shape, m->b_columns, NULL) / m->groups, rows = kiln_round_up(columns, 16);
+  int64_t row_bytes = kiln_extent(&m->b->shape, m->b_depth, NULL) * (int64_t)kiln_dtype_bytes(operand_dtype(m));
+  int64_t steps = kiln_product_fixed_steps(m);
+
+  /* A tile that hangs over the last column reads on into the next step, and at the very end into this margin. */
+  size_t size = (size_t)(m->groups * steps * rows + KILN_WIDEST_TILE) * KILN_STEP_BYTES;
+  char *packed = kiln_allocate(arena, size, 1);
+  for (int64_t group = 0; group < m->groups; group++) {
+    for (int64_t row = 0; row < rows; row++) {
+      int64_t column = (row & ~14) | (row & 6) << 1 | (row & 8) >> 2;
+      for (int64_t step = 0; step < steps && column < columns; step++)
+        pack_row(packed + ((group * steps + step) * rows + row) * KILN_STEP_BYTES, row,
+                 weights + (group * columns + column) * row_bytes + step * KILN_STEP_BYTES,
+                 row_bytes - step * KILN_STEP_BYTES);
+    }
+  }
+  return (kiln_bytes){packed, size};
+}
+
+void kiln_product_load(kiln_workshop *shop, kiln_kernel *kernel) {
+  const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
+  int form = (2 * m->groups + m->channels_first) * 2 + (m->group->anchor->primitive == KILN_CONV);
+  if (kernel->packed_accesses) kiln_load_weights(shop, (kiln_cuda_kernel *)kernel, form, pack);
+}

@@ -1,0 +1,172 @@
+/* Calls as one CUDA graph. When the caller's addresses change, only the nodes that use them are patched. */
+#include <string.h>
+
+#include "cuda/cuda.h"
+
+/* More than this would push what the running kernel needs out of L2. */
+enum { MOST_PREFETCHED_BYTES = 8 << 20 };
+
+/* One launch. */
+typedef struct {
+  const kiln_call *call;
+  cuda_kernel_node launch;
+  kiln_cuda_arguments *arguments;
+  cuda_tensor_map *map;
+  void *argument_list[2];
+  void *handle;
+  bool addressed, patched;
+} node;
+
+struct kiln_recording {
+  KILN_LIST(node) nodes;
+  KILN_LIST(int) slots; /* that any call uses */
+  void **addresses;     /* of those, as the graph has them */
+  void *graph, *executable;
+  bool current;
+};
+
+bool kiln_cuda_is_capturing(kiln_queue *base) {
+  const kiln_cuda_queue *queue = (kiln_cuda_queue *)base;
+  int status = 0;
+  if (queue->stream != queue->own_stream) KILN_CUDA(cuStreamIsCapturing, queue->stream, &status);
+  return status != 0;
+}
+
+static const kiln_cuda_kernel *kernel_of(const kiln_call *call) { return (const kiln_cuda_kernel *)call->kernel; }
+static void **tensors_of(const node *n) { return (void **)(n->arguments + 1); }
+
+static node node_create(kiln_arena *arena, const kiln_queue *queue, const kiln_call *call, int phase) {
+  const kiln_cuda_kernel *kernel = kernel_of(call);
+  const kiln_cuda_launch *launch = call->state;
+  if (launch->blocks[phase] > INT32_MAX)
+    kiln_raise(KILN_UNSUPPORTED,
+               "a kernel needs %" PRId64 " blocks, which is more than a GPU can launch; use smaller shapes",
+               launch->blocks[phase]);
+  int tensor_count = kernel->base.group->accesses.count;
+  node n = {call,
+            {kernel->function,
+             {(unsigned)launch->blocks[phase], 1, 1},
+             {(unsigned)kernel->threads, 1, 1},
+             (unsigned)kernel->shared_bytes}};
+  n.arguments =
+      kiln_allocate(arena, sizeof *n.arguments + (size_t)(tensor_count + kernel->sizes.count + 1) * sizeof(int64_t), 1);
+  *n.arguments =
+      (kiln_cuda_arguments){kernel->weights, .fault = queue->fault, .fault_code = call->fault_code, .phase = phase};
+  int64_t *sizes = (int64_t *)(tensors_of(&n) + tensor_count);
+  for (int i = 0; i < kernel->sizes.count; i++) sizes[i] = kiln_size_value(kernel->sizes.at[i], launch->sizes);
+  n.map = KILN_NEW(arena, cuda_tensor_map, 2); /* The arena aligns this much to 64 bytes. */
+  n.argument_list[0] = n.arguments;
+  n.argument_list[1] = n.map;
+  return n;
+}
+
+/* A kernel with weights has the next one's fetched into L2. */
+static void link_weights(kiln_recording *recording) {
+  const kiln_cuda_kernel *next = NULL;
+  for (node *n = recording->nodes.at + recording->nodes.count; n-- > recording->nodes.at;) {
+    n->launch.arguments = n->argument_list;
+    if (next) {
+      n->arguments->next_weights = next->weights;
+      n->arguments->next_weight_bytes = (uint32_t)KILN_MIN(next->weight_bytes, MOST_PREFETCHED_BYTES);
+    }
+    if (kernel_of(n->call)->weight_bytes) next = kernel_of(n->call);
+  }
+}
+
+static void note_slot(kiln_arena *arena, kiln_recording *recording, int slot) {
+  KILN_EACH(known, recording->slots)
+    if (*known == slot) return;
+  KILN_PUSH(arena, recording->slots, slot);
+}
+
+static void destroy_graph(void *resource) {
+  const kiln_recording *recording = resource;
+  if (recording->executable) kiln_driver.cuGraphExecDestroy(recording->executable);
+  if (recording->graph) kiln_driver.cuGraphDestroy(recording->graph);
+}
+
+static bool has_dependent_launch(const kiln_queue *queue) { return kiln_gpu(queue->device)->arch >= 90; }
+
+static void build_graph(kiln_recording *recording, const kiln_queue *queue) {
+  cuda_edge edge = {0};
+  if (has_dependent_launch(queue))
+    edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
+  KILN_CUDA(cuGraphCreate, &recording->graph, 0);
+  KILN_EACH(n, recording->nodes) {
+    KILN_CUDA(cuGraphAddKernelNode, &n->handle, recording->graph, NULL, 0, &n->launch);
+    if (n != recording->nodes.at)
+      KILN_CUDA(cuGraphAddDependencies, recording->graph, &n[-1].handle, &n->handle, &edge, 1);
+  }
+  KILN_CUDA(cuGraphInstantiateWithFlags, &recording->executable, recording->graph, 0);
+}
+
+kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count) {
+  kiln_recording *recording = KILN_NEW(arena, kiln_recording, 1);
+  for (const kiln_call *call = calls; call < calls + count; call++) {
+    for (int phase = 0; phase < KILN_MOST_PHASES; phase++)
+      if (((const kiln_cuda_launch *)call->state)->blocks[phase])
+        KILN_PUSH(arena, recording->nodes, node_create(arena, queue, call, phase));
+    for (int i = 0; i < call->kernel->group->accesses.count; i++) note_slot(arena, recording, call->addresses[i].slot);
+    note_slot(arena, recording, call->workspace.slot);
+  }
+  recording->addresses = KILN_NEW(arena, void *, recording->slots.count);
+  link_weights(recording);
+  kiln_arena_defer(arena, destroy_graph, recording);
+  if (recording->nodes.count > 1) build_graph(recording, queue);
+  return recording;
+}
+
+static void set_addresses(node *n, void *const *slots) {
+  const kiln_cuda_kernel *kernel = kernel_of(n->call);
+  void *workspace = kiln_address_in(n->call->workspace, slots), **tensors = tensors_of(n);
+  if (n->call->workspace_bytes && n->arguments->workspace != workspace) n->patched = false;
+  n->arguments->workspace = workspace;
+  for (int i = 0; i < kernel->base.group->accesses.count; i++) {
+    void *address = kiln_address_in(n->call->addresses[i], slots);
+    if (n->addressed && tensors[i] == address) continue;
+    n->patched = false;
+    if (!i && kernel->encode)
+      kernel->encode(kernel, ((const kiln_cuda_launch *)n->call->state)->sizes, address, n->map);
+    tensors[i] = address;
+  }
+  n->addressed = true;
+}
+
+static void launch_directly(const kiln_cuda_queue *queue, kiln_recording *recording, void *const *slots) {
+  recording->current = false;
+  KILN_EACH(n, recording->nodes) {
+    set_addresses(n, slots);
+    cuda_launch_attribute early = {CUDA_LAUNCH_PROGRAMMATIC, {1}};
+    cuda_launch_config config = {{n->launch.grid[0], 1, 1},
+                                 {n->launch.block[0], 1, 1},
+                                 n->launch.shared_bytes,
+                                 queue->stream,
+                                 &early,
+                                 n != recording->nodes.at && has_dependent_launch(&queue->base)};
+    KILN_CUDA(cuLaunchKernelEx, &config, n->launch.function, n->argument_list, NULL);
+  }
+}
+
+static void patch(kiln_recording *recording, void *const *slots) {
+  for (int i = 0; i < recording->slots.count; i++) {
+    recording->current &= recording->addresses[i] == slots[recording->slots.at[i]];
+    recording->addresses[i] = slots[recording->slots.at[i]];
+  }
+  if (recording->current) return;
+  KILN_EACH(n, recording->nodes) {
+    set_addresses(n, slots);
+    if (!n->patched) KILN_CUDA(cuGraphExecKernelNodeSetParams, recording->executable, n->handle, &n->launch);
+    n->patched = true;
+  }
+  recording->current = true;
+}
+
+void kiln_cuda_replay(kiln_queue *base, kiln_recording *recording, void *const *slots) {
+  const kiln_cuda_queue *queue = (kiln_cuda_queue *)base;
+  if (!recording->executable || kiln_cuda_is_capturing(base)) {
+    launch_directly(queue, recording, slots);
+    return;
+  }
+  patch(recording, slots);
+  KILN_CUDA(cuGraphLaunch, recording->executable, queue->stream);
+}
