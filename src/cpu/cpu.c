@@ -58,8 +58,8 @@ void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_ta
 const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
                                     int64_t count) {
   const kiln_value *constant = group->accesses.at[access].constant;
-  uint64_t key[] = {(uintptr_t)constant, (uintptr_t)pack, (uint64_t)count, (uint64_t)group->window.groups};
-  void **slot = kiln_table_slot(&shop->packed, key, sizeof key);
+  uint64_t how[] = {(uintptr_t)pack, (uint64_t)count, (uint64_t)group->window.groups};
+  void **slot = kiln_packed_slot(shop, constant, how, sizeof how);
   if (*slot) return *slot;
 
   float *packed = kiln_cpu_backend.allocate(shop->device, (size_t)count * sizeof(float), KILN_MEMORY_HOST);

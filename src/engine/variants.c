@@ -63,7 +63,8 @@ static kiln_program_request request_for(const kiln_engine *engine) {
       {recipe->precision, engine->device->backend->target == KILN_TARGET_CUDA, recipe->reference},
       recipe->tf32,
       recipe->workspace_bytes,
-      &engine->known_code};
+      &engine->known_code,
+      engine->first && engine->first->program ? engine->first->program->packed : NULL};
 }
 
 /* ---- At build */

@@ -1,7 +1,10 @@
 /* Evaluates the recipe of a constant. Each value in it is computed once, and its memory is released after its last
  * use, so the peak is the largest step rather than the sum of all. */
+#include <string.h>
+
 #include "base/file.h"
 #include "graph/array_walk.h"
+#include "graph/emit.h"
 
 /* Smaller results are not worth an arena of their own. */
 enum { LARGE_BYTES = 64 << 10 };
@@ -10,7 +13,7 @@ typedef struct step {
   const kiln_value *value;
   struct step **inputs;
   struct step *user; /* the step that first reached this one */
-  int inputs_found;
+  int inputs_found, number;
   int uses; /* by steps that have yet to run, and by views that are still in use */
   kiln_array array;
   kiln_arena *memory;  /* owns a large result */
@@ -27,6 +30,7 @@ static step_list list_steps(kiln_arena *arena, const kiln_value *value) {
   at->value = value;
   while (at) {
     if (at->inputs_found == at->value->input_count) {
+      at->number = steps.count;
       KILN_PUSH(arena, steps, at);
       at = at->user;
       continue;
@@ -143,4 +147,41 @@ void kiln_constant_evict(const kiln_value *value) {
     kiln_file_evict(stored.data, (size_t)kiln_array_count(&stored) * kiln_dtype_bytes(stored.dtype));
   }
   kiln_arena_destroy(scratch);
+}
+
+/* Returns how many bytes the step adds to a key. With a NULL `to`, it only counts them. */
+static size_t spell_step(char *to, const step *source) {
+  const kiln_value *value = source->value;
+  const void *parameters;
+  size_t parameter_bytes = kiln_value_parameters(value, &parameters);
+  /* Each graph folds its own small constants, so their addresses say nothing. */
+  bool folded = value->primitive == KILN_LITERAL && !value->as.literal.weight &&
+                kiln_shape_count(&value->shape).constant <= KILN_MAX_FOLDED;
+  if (folded) {
+    parameters = value->as.literal.data;
+    parameter_bytes = (size_t)kiln_shape_count(&value->shape).constant * kiln_dtype_bytes(value->dtype);
+  }
+  int head[] = {(int)value->primitive,
+                (int)value->dtype,
+                (int)value->storage,
+                (int)value->operand_dtype,
+                kiln_rank(value),
+                value->input_count,
+                folded};
+  size_t shape_bytes = (size_t)kiln_rank(value) * sizeof(kiln_size);
+  if (to) {
+    to = mempcpy(mempcpy(to, head, sizeof head), value->shape.dims, shape_bytes);
+    for (int i = 0; i < value->input_count; i++) to = mempcpy(to, &source->inputs[i]->number, sizeof(int));
+    if (parameter_bytes) memcpy(to, parameters, parameter_bytes);
+  }
+  return sizeof head + shape_bytes + (size_t)value->input_count * sizeof(int) + parameter_bytes;
+}
+
+const void *kiln_constant_key(kiln_arena *arena, const kiln_value *value, size_t *out_bytes) {
+  step_list steps = list_steps(arena, value);
+  *out_bytes = 0;
+  KILN_EACH(item, steps) *out_bytes += spell_step(NULL, *item);
+  char *key = KILN_NEW(arena, char, *out_bytes), *end = key;
+  KILN_EACH(item, steps) end += spell_step(end, *item);
+  return key;
 }

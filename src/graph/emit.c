@@ -18,8 +18,7 @@ void kiln_value_set_tier(kiln_value *value) {
   if (value->tier != KILN_PER_RUN) kiln_value_sizes(value, raise_tier, value);
 }
 
-/* The bytes that tell apart values of one primitive. */
-static size_t find_parameters(const kiln_value *value, const void **out_bytes) {
+size_t kiln_value_parameters(const kiln_value *value, const void **out_bytes) {
   switch (value->primitive) {
   case KILN_RAMP: *out_bytes = value->as.ramp; return sizeof(kiln_layout);
   case KILN_VIEW: *out_bytes = value->as.view; return sizeof(kiln_view);
@@ -53,7 +52,7 @@ static void **find_slot(const kiln_value *value) {
   char *end = mempcpy(key.rest, value->shape.dims, (size_t)key.rank * sizeof(kiln_size));
   for (int i = 0; i < value->input_count; i++) end = mempcpy(end, &value->inputs[i]->id, sizeof(int));
   const void *parameters;
-  size_t bytes = find_parameters(value, &parameters);
+  size_t bytes = kiln_value_parameters(value, &parameters);
   if (bytes) end = mempcpy(end, parameters, bytes);
   return kiln_table_slot(&value->graph->common, &key, (size_t)(end - (char *)&key));
 }

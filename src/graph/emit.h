@@ -16,6 +16,8 @@ kiln_value *kiln_intern(kiln_value *value);
 /* The same operation on other inputs, which have the shapes and types of the old ones. */
 kiln_value *kiln_remake(kiln_graph *graph, const kiln_value *value, kiln_value **inputs);
 
+/* The bytes that tell apart values of one primitive. Returns how many there are. */
+size_t kiln_value_parameters(const kiln_value *value, const void **out_bytes);
 void kiln_value_set_tier(kiln_value *value);
 /* The `contents` that follow from those of the inputs, or NULL. */
 const kiln_size *kiln_contents_infer(const kiln_value *value);

@@ -34,3 +34,5 @@ bool kiln_reference_run(const kiln_value *value, const kiln_array *inputs, const
 kiln_array kiln_constant_evaluate(kiln_arena *arena, const kiln_value *value);
 /* Lets go of the resident pages of the weights behind a constant, once it has been packed or uploaded. */
 void kiln_constant_evict(const kiln_value *value);
+/* Bytes that spell a constant's recipe. Constants with the same key are equal, in any graphs that are still alive. */
+const void *kiln_constant_key(kiln_arena *arena, const kiln_value *value, size_t *out_bytes);

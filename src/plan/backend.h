@@ -37,11 +37,15 @@ typedef struct {
   kiln_device *device;
   const kiln_reporter *reporter;
   bool tf32;
-  bool reference; /* plain kernels only */
-  /* For tactics: lets kernels that pack one constant in the same way share the result. */
-  kiln_table packed;
-  kiln_arena *scratch; /* lasts until the kernels are loaded */
+  bool reference;              /* plain kernels only */
+  kiln_table packed;           /* see kiln_packed_slot */
+  const kiln_table *inherited; /* that of a program which outlives this one, or NULL */
+  kiln_arena *scratch;         /* lasts until the kernels are loaded */
 } kiln_workshop;
+
+/* Lets the kernels of an engine share a packed constant. The slot holds NULL unless the constant has been packed in the
+ * way that the bytes of `how` stand for; then pack it in memory of shop->arena, and put the address there. */
+void **kiln_packed_slot(kiln_workshop *shop, const kiln_value *constant, const void *how, size_t how_bytes);
 
 /* A tactic's parameters. Their meaning is the tactic's own. */
 typedef struct {

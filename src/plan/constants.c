@@ -1,4 +1,6 @@
 /* Puts constants where kernels can read them. */
+#include <string.h>
+
 #include "graph/reference.h"
 #include "plan/memory.h"
 #include "plan/program.h"
@@ -9,6 +11,19 @@ typedef struct {
   kiln_table seen;
   KILN_LIST(kiln_buffer *) buffers;
 } survey;
+
+void **kiln_packed_slot(kiln_workshop *shop, const kiln_value *constant, const void *how, size_t how_bytes) {
+  kiln_arena *scratch = kiln_arena_create(shop->arena);
+  size_t recipe_bytes;
+  const void *recipe = kiln_constant_key(scratch, constant, &recipe_bytes);
+  size_t bytes = sizeof how_bytes + how_bytes + recipe_bytes;
+  char *key = KILN_NEW(scratch, char, bytes);
+  memcpy(mempcpy(mempcpy(key, &how_bytes, sizeof how_bytes), how, how_bytes), recipe, recipe_bytes);
+  void **slot = kiln_table_slot(&shop->packed, key, bytes);
+  if (!*slot && shop->inherited) *slot = kiln_table_find(shop->inherited, key, bytes);
+  kiln_arena_destroy(scratch);
+  return slot;
+}
 
 static void want(survey *s, kiln_buffer *buffer) {
   if (buffer->kind != KILN_BUFFER_CONSTANT) return;
@@ -64,7 +79,14 @@ static void upload(kiln_arena *arena, kiln_device *device, const kiln_buffer *bu
   kiln_constant_evict(buffer->value);
 }
 
-void kiln_program_load_constants(kiln_arena *arena, kiln_program *program) {
+static void **upload_slot(kiln_workshop *shop, const kiln_buffer *buffer) {
+  int how[1 + KILN_MAX_RANK] = {(int)buffer->dtype};
+  for (int i = 0; i < buffer->order.count; i++) how[1 + i] = buffer->order.at[i];
+  return kiln_packed_slot(shop, buffer->value, how, sizeof how);
+}
+
+void kiln_program_load_constants(kiln_workshop *shop, kiln_program *program) {
+  kiln_arena *arena = shop->arena;
   kiln_device *device = program->request.device;
   kiln_arena *scratch = kiln_arena_create(arena);
   survey s = {scratch, program, .seen.arena = scratch};
@@ -73,8 +95,9 @@ void kiln_program_load_constants(kiln_arena *arena, kiln_program *program) {
 
   KILN_EACH(each, s.buffers) {
     kiln_buffer *buffer = *each;
-    if (is_usable_in_place(device, buffer)) buffer->address = (void *)buffer->value->as.literal.data;
-    else
+    bool in_place = is_usable_in_place(device, buffer);
+    buffer->address = in_place ? (void *)buffer->value->as.literal.data : *upload_slot(shop, buffer);
+    if (!buffer->address)
       program->constant_bytes +=
           (size_t)kiln_round_up((int64_t)kiln_buffer_bytes(scratch, device, buffer, NULL), KILN_BUFFER_ALIGNMENT);
   }
@@ -83,7 +106,7 @@ void kiln_program_load_constants(kiln_arena *arena, kiln_program *program) {
     kiln_buffer *buffer = *each;
     if (buffer->address) continue;
     size_t bytes = kiln_buffer_bytes(scratch, device, buffer, NULL);
-    buffer->address = next;
+    *upload_slot(shop, buffer) = buffer->address = next;
     next += kiln_round_up((int64_t)bytes, KILN_BUFFER_ALIGNMENT);
     if (bytes) upload(arena, device, buffer, bytes);
   }

@@ -119,7 +119,7 @@ static void load_kernels(const builder *b) {
     kiln_kernel *kernel = b->kernels.at[i];
     if (kernel->tactic->load) kernel->tactic->load(b->shop, kernel);
   }
-  kiln_program_load_constants(b->shop->arena, b->program);
+  kiln_program_load_constants(b->shop, b->program);
   kiln_progress(reporter, "Loading weights", b->kernels.count, b->kernels.count);
 }
 
@@ -139,7 +139,9 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
                             request->tf32,
                             request->passes.reference,
                             .packed.arena = arena,
+                            .inherited = request->inherited,
                             .scratch = b.scratch};
+  program->packed = &b.shop->packed;
   for (int i = 0; i < request->shapes.count; i++)
     b.sizes[i] = kiln_evaluate_sizes(arena, graph->sizes, request->shapes.at[i]);
   kiln_schedule_visit(program->schedule, choose_kernels, &b);

@@ -10,6 +10,7 @@ typedef struct {
   bool tf32;
   int64_t workspace_bytes; /* -1 for no limit */
   const kiln_code_cache *known_code;
+  const kiln_table *inherited; /* the `packed` of a program that outlives this one, or NULL */
   /* The symbols at each shape to be fastest at, of which there is at least one. */
   KILN_LIST(const int64_t *) shapes;
   bool specialise; /* The shapes are valid, and worth kernels of their own. */
@@ -22,7 +23,8 @@ typedef struct {
   kiln_schedule *schedule;
   KILN_LIST(const kiln_step *) steps; /* by their numbers, less 1 */
   kiln_code_cache code;
-  size_t constant_bytes; /* apart from what kernels have packed */
+  const kiln_table *packed; /* its constants on the device, for later programs to share */
+  size_t constant_bytes;    /* apart from what kernels have packed, and what it inherits */
 } kiln_program;
 
 /* Optimizes the graph in place, and compiles it. Unless the device is offline, the result is ready to run. */
@@ -37,4 +39,4 @@ const kiln_kernel *kiln_step_kernel(const kiln_step *step, int shape);
 const char *kiln_step_label(kiln_arena *arena, const kiln_step *step);
 
 /* Uploads the constants that some kernel reads in place. */
-void kiln_program_load_constants(kiln_arena *arena, kiln_program *program);
+void kiln_program_load_constants(kiln_workshop *shop, kiln_program *program);
