@@ -138,6 +138,11 @@ def test_the_proposed_range_covers_the_one_given():
     assert proposed_flags(message) == ["--minShapes=x:1x12", "--optShapes=x:1x48", "--maxShapes=x:1x108"]
 
 
+def test_the_proposal_also_mends_a_zero(kiln, tmp_path):
+    message = refusal(build, pyramid(), dims={"batch": 1, "height": (0, 100, 128), "width": 64})
+    assert_flags_work(kiln, tmp_path, pyramid(), message)
+
+
 def test_a_limit_of_the_model_is_found():
     text = """(float[n] x) => (float[?] y) {
         length = Shape(x)

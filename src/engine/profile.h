@@ -26,7 +26,7 @@ typedef struct {
 
 /* Completes the recipe's ranges and checks every corner against the graph's requirements. `graph` is NULL if the model
  * cannot be lowered without pinning an input; then only ranks, fixed axes and the order of the corners are checked.
- * A corner that breaks the graph's assumptions is skipped: call this again with the exact graph. */
+ * A profile with a corner that breaks the graph's assumptions is skipped: call this again with the exact graph. */
 kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, const kiln_input_role *roles,
                                     const kiln_graph *graph, const kiln_recipe *recipe, const kiln_reporter *reporter);
 

@@ -107,7 +107,7 @@ static void check_extent(const kiln_subject *subject, const kiln_ranges *ranges,
 static void check_corner(const kiln_subject *subject, const kiln_ranges *ranges, kiln_bound bound) {
   kiln_solver *solver = subject->solver;
   const int64_t *symbols = kiln_ranges_symbols(subject, ranges, bound, NULL);
-  if (!graph_applies(solver, symbols)) return;
+  kiln_size_evaluate(solver->graph->sizes, symbols, solver->sizes);
   const kiln_requirement *broken = kiln_broken_requirement(solver->graph, solver->sizes, 0);
   if (!broken) return;
   const char *corner = is_one_point(subject, ranges) ? "" : kiln_bound_names[bound];
@@ -120,6 +120,9 @@ static void check_corner(const kiln_subject *subject, const kiln_ranges *ranges,
 void kiln_ranges_check(const kiln_subject *subject, const kiln_ranges *ranges) {
   for (int input = 0; input < subject->model->graph.inputs.count; input++) check_extent(subject, ranges, input);
   if (!subject->solver) return;
+  /* A remedy has to hold at every corner, so one that the graph cannot judge leaves them all to the exact graph. */
+  for (kiln_bound bound = KILN_BOUND_MIN; bound <= KILN_BOUND_MAX; bound++)
+    if (!graph_applies(subject->solver, kiln_ranges_symbols(subject, ranges, bound, NULL))) return;
   check_corner(subject, ranges, KILN_BOUND_OPT);
   if (ranges->is_example) return;
   check_corner(subject, ranges, KILN_BOUND_MIN);

@@ -59,7 +59,7 @@ void kiln_ranges_set_symbols(const kiln_subject *subject, kiln_ranges *ranges, k
 
 /* False if a requirement is broken, and also if the graph is not right for the corner and so cannot tell. */
 bool kiln_ranges_corner_is_valid(const kiln_subject *subject, const kiln_ranges *ranges, kiln_bound bound);
-/* Raises for the first corner that breaks a requirement. Skips a corner that only an exact graph can judge. */
+/* Raises for the first corner that breaks a requirement. Skips ranges that only an exact graph can judge. */
 void kiln_ranges_check(const kiln_subject *subject, const kiln_ranges *ranges);
 /* The flags that give these ranges. */
 const char *kiln_ranges_flags(const kiln_subject *subject, const kiln_ranges *ranges);
