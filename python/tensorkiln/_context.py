@@ -152,23 +152,27 @@ class Context:
             # The owners of device arrays can order their work only before a stream that they know.
             _native.context_set_stream(self._handle, self._importer.stream)
             self._has_stream = True
+        unplaced = dict(given)
+        for index, (name, _) in enumerate(self._signature.outputs):
+            self._set_output(index, unplaced.pop(name, None), memory)
         _native.context_bind(self._handle)
         return _Run(memory, views, given)
+
+    def _set_output(self, index: int, view: View | None, memory: int) -> None:
+        place = (view.address, view.nbytes, view.memory) if view else (0, 0, memory)
+        _native.context_set_output(self._handle, index, *place)
 
     def _prepare(self, inputs: Arrays, outputs: Arrays) -> _Run:
         """Binds, and gives each output the place where the caller will get it, if its size is known."""
         run = self._bind(inputs, outputs)
         for index, (name, _) in enumerate(self._signature.outputs):
             info = self._output(index)[0]
-            if name in run.results or (name not in run.given and (info.shape is None or -1 in info.shape)):
-                _native.context_set_output(self._handle, index, 0, 0, run.memory)
-                continue
             if name in run.given:
-                run.results[name], view = outputs[name], run.given[name]
-                _check_output(name, view, info)
-            else:
-                run.results[name], view = self._signature.device.empty(info.dtype, info.shape or (), run.memory)
-            _native.context_set_output(self._handle, index, view.address, view.nbytes, view.memory)
+                _check_output(name, run.given[name], info)
+                run.results[name] = outputs[name]
+            elif name not in run.results and info.shape is not None and -1 not in info.shape:
+                run.results[name], view = self._signature.device.empty(info.dtype, info.shape, run.memory)
+                self._set_output(index, view, run.memory)
         return run
 
     def _enqueue(self, inputs: Arrays, outputs: Arrays | None) -> None:
