@@ -58,6 +58,8 @@ typedef struct {
   const char *path, *folder;
   kiln_bytes model; /* if there is no path */
   bool accepts_engine;
+  const kiln_model *parsed; /* in place of either */
+  const kiln_code_cache *known_code;
 } job;
 
 static void open_gpu(kiln_arena *arena, void *user) {
@@ -98,7 +100,10 @@ static void read_model(kiln_arena *arena, void *user) {
   else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
 
   kiln_target built_for = KILN_TARGET_AUTO;
-  if (j->accepts_engine && kiln_is_engine_file(file)) {
+  if (j->parsed) {
+    engine->model = j->parsed;
+    if (j->known_code) engine->known_code = *j->known_code;
+  } else if (j->accepts_engine && kiln_is_engine_file(file)) {
     kiln_engine_file contents = kiln_engine_file_read(arena, file);
     engine->model = contents.model;
     engine->options->recipe = contents.recipe;
@@ -156,6 +161,11 @@ kiln_status kiln_engine_build_from_memory(const void *model, size_t bytes, const
 kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine) {
   if (!path || !out_engine) return kiln_null_argument(__func__);
   return create((job){.options = options, .path = path, .accepts_engine = true}, out_engine);
+}
+
+kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *options,
+                                   const kiln_code_cache *known_code, kiln_engine **out_engine) {
+  return create((job){.options = options, .parsed = model, .known_code = known_code}, out_engine);
 }
 
 void kiln_engine_destroy(kiln_engine *engine) {

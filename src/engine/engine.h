@@ -39,6 +39,10 @@ struct kiln_engine {
   kiln_variant *others; /* latest first */
 };
 
+/* Builds from a model, which must outlive the engine, as must `known_code`, which may be NULL. */
+kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *options,
+                                   const kiln_code_cache *known_code, kiln_engine **out_engine);
+
 /* Runs `work` with the device current, and catches what it raises. */
 kiln_status kiln_on_device(kiln_device *device, kiln_arena *scratch, void (*work)(kiln_arena *scratch, void *user),
                            void *user);

@@ -181,6 +181,7 @@ struct kiln_graph {
   kiln_size_pool *sizes; /* shared with the bodies of its control flow */
   kiln_value *first, *last;
   kiln_values inputs, outputs;
+  int observed; /* The last so many outputs are only watched, and must not sway precision. */
   int id_limit;
 
   /* A shape that breaks a requirement is an error. */

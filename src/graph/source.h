@@ -75,6 +75,7 @@ struct kiln_source_graph {
   KILN_LIST(kiln_port) outputs;
   KILN_LIST(kiln_weight) weights;
   KILN_LIST(kiln_node) nodes; /* in an order where each follows all that it, or a subgraph of it, reads */
+  int observed;               /* The last so many outputs are there only to be watched. No file has any. */
 };
 
 typedef struct {

@@ -111,6 +111,7 @@ static void lower_graph(const model_symbols *m, kiln_attempt *attempt) {
                    source->outputs.at[i].name);
     kiln_graph_add_output(graph, outputs[i]);
   }
+  graph->observed = source->observed;
 }
 
 static kiln_status try_lowering(const model_symbols *m, kiln_attempt *attempt) {

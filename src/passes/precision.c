@@ -38,7 +38,8 @@ static void find_traits(const analysis *a, const kiln_graph *graph) {
     if (kiln_is_matrix_work(value) && value->tier == KILN_PER_RUN)
       own->learned |= value->primitive != KILN_MATMUL || !kiln_size_is(kiln_dim(value->inputs[0], -1), 1);
   }
-  KILN_EACH(output, graph->outputs) a->traits[kiln_view_root(*output)->id].delivered = true;
+  for (int i = 0; i < graph->outputs.count - graph->observed; i++)
+    a->traits[kiln_view_root(graph->outputs.at[i])->id].delivered = true;
   for (const kiln_value *value = graph->last; value; value = value->previous) {
     const traits *own = &a->traits[value->id];
     bool passes_on = own->delicate && kiln_is_float(value->dtype) && !(kiln_is_matrix_work(value) && own->learned);
