@@ -34,7 +34,7 @@ static kiln_value *given_bias(const kiln_site *site, const kiln_value *scores, k
 static kiln_value *attention_bias(const kiln_site *site, const kiln_value *scores) {
   kiln_value *past = site->inputs[4], *lengths = site->inputs[6];
   kiln_value *bias = site->inputs[3] ? given_bias(site, scores, site->inputs[3]) : NULL;
-  if (kiln_attribute_int(site, "is_causal", 0))
+  if (kiln_attribute_flag(site, "is_causal", 0))
     bias = kiln_add_bias(bias, kiln_causal_bias(scores, past ? kiln_dim(past, 2) : kiln_size_of(0)));
   if (!lengths) return bias;
   lengths = kiln_expect_shape(kiln_cast(lengths, KILN_INT64), "nonpad_kv_seqlen", KILN_SHAPE(kiln_dim(scores, 0)));
@@ -95,7 +95,7 @@ static void lower_rotary_embedding(kiln_site *site) {
   kiln_require_equal(site->graph, kiln_size_times(kiln_dim(cosines, -1), 2),
                      given ? kiln_size_of(given) : kiln_dim(x, 3),
                      "twice the caches' last axis must match the rotated channels");
-  bool interleaved = kiln_attribute_int(site, "interleaved", 0);
+  bool interleaved = kiln_attribute_flag(site, "interleaved", 0);
   kiln_value *y = positions ? kiln_rotate_at(x, positions, cosines, sines, interleaved)
                             : kiln_rotate(x, kiln_insert_axis(cosines, 1), kiln_insert_axis(sines, 1), interleaved);
   site->outputs[0] = kiln_rank(site->inputs[0]) == 3 ? kiln_merge_heads(y) : y;

@@ -67,7 +67,7 @@ static void lower_non_max_suppression(kiln_site *site) {
   kiln_size count = kiln_dim(scores, 2);
   kiln_value *boxes = kiln_cast(kiln_expect_float(site->inputs[0], "'boxes'"), KILN_FLOAT32);
   boxes = kiln_expect_shape(boxes, "boxes", KILN_SHAPE(kiln_dim(scores, 0), count, kiln_size_of(4)));
-  boxes = kiln_attribute_int(site, "center_point_box", 0) ? centred_to_corners(boxes) : order_corners(boxes);
+  boxes = kiln_attribute_flag(site, "center_point_box", 0) ? centred_to_corners(boxes) : order_corners(boxes);
 
   kiln_value *candidate = kiln_filled(site->graph, KILN_BOOL, scores->shape, 1);
   if (site->inputs[4]) {
@@ -135,7 +135,7 @@ static kiln_value *candidate_boxes(kiln_site *site, const kiln_shape *scores, co
   }
   boxes = pick_boxes(boxes, numbers);
 
-  bool centred = kiln_attribute_int(site, "box_coding", 0);
+  bool centred = kiln_attribute_flag(site, "box_coding", 0);
   if (site->inputs[2]) {
     if (!centred) KILN_DECLINE("anchors are supported with 'box_coding' 1 only; decode the boxes before this node");
     kiln_value *anchors = kiln_cast(kiln_expect_rank(site->inputs[2], 3, "'anchors'"), KILN_FLOAT32);
@@ -161,11 +161,11 @@ static void lower_efficient_nms(kiln_site *site) {
   candidates best = best_scores(site, scores);
   kiln_value *boxes = candidate_boxes(site, &scores->shape, &best), *zero = kiln_like(boxes, 0);
   kiln_value *accepted = kiln_less(kiln_like(scores, -INFINITY), best.scores);
-  if (kiln_attribute_int(site, "score_activation", 0)) best.scores = kiln_unary(KILN_OP_SIGMOID, best.scores);
+  if (kiln_attribute_flag(site, "score_activation", 0)) best.scores = kiln_unary(KILN_OP_SIGMOID, best.scores);
   kiln_value *least = kiln_like(scores, kiln_attribute_float(site, "score_threshold", 0.5F));
   accepted = kiln_and(accepted, kiln_at_most(least, best.scores));
 
-  bool agnostic = kiln_attribute_int(site, "class_agnostic", 0);
+  bool agnostic = kiln_attribute_flag(site, "class_agnostic", 0);
   kiln_value *kept =
       suppress_by_class(order_corners(boxes), accepted,
                         agnostic ? kiln_filled(site->graph, KILN_INT64, accepted->shape, 0) : best.classes,

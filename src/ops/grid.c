@@ -50,7 +50,7 @@ static grid_options read_options(const kiln_site *site) {
   return (grid_options){
       .filter = (const filter_kind[]){LINEAR, NEAREST, CUBIC, LINEAR, CUBIC}[mode],
       .padding = kiln_attribute_choice(site, "padding_mode", KILN_CHOICES("zeros", "border", "reflection")),
-      .align_corners = kiln_attribute_int(site, "align_corners", 0),
+      .align_corners = kiln_attribute_flag(site, "align_corners", 0),
   };
 }
 
@@ -91,7 +91,7 @@ static void lower_affine_grid(kiln_site *site) {
                                         KILN_SHAPE(size.at[0], kiln_size_of(rank), kiln_size_of(rank + 1)));
   theta = kiln_unsqueeze(theta, kiln_axis_range(1, rank + 1));
 
-  bool align_corners = kiln_attribute_int(site, "align_corners", 0);
+  bool align_corners = kiln_attribute_flag(site, "align_corners", 0);
   kiln_value *grid = kiln_pick(theta, rank + 2, rank);
   for (int i = 0; i < rank; i++) {
     kiln_expect_not_negative(site->graph, size.at[i + 2], "each entry of 'size' must be at least zero");

@@ -38,7 +38,7 @@ static kiln_value *attend(const kiln_site *site, kiln_value *const parts[3], kil
     float penalty = kiln_attribute_float(site, "mask_filter_value", -10000);
     bias = kiln_add_bias(bias, kiln_mask_bias(scores, allowed_keys(scores, mask), penalty));
   }
-  if (kiln_attribute_int(site, "unidirectional", 0))
+  if (kiln_attribute_flag(site, "unidirectional", 0))
     bias = kiln_add_bias(bias, kiln_causal_bias(scores, kiln_size_sub(kiln_dim(scores, 3), kiln_dim(scores, 2))));
   if (bias) scores = kiln_add(scores, kiln_broadcast(bias, &scores->shape));
   return kiln_merge_heads(kiln_attention_mix(kiln_softmax(scores, kiln_axis_bit(3)), parts[2]));
@@ -63,7 +63,7 @@ typedef struct {
 static void project_and_attend(kiln_site *site, projected_operands in) {
   kiln_value *past = in.past;
   decline_if(kiln_attribute_int(site, "past_present_share_buffer", 0), "'past_present_share_buffer'");
-  decline_if(kiln_attribute_int(site, "do_rotary", 0), "'do_rotary'");
+  decline_if(kiln_attribute_flag(site, "do_rotary", 0), "'do_rotary'");
   kiln_value *packed =
       kiln_matmul(kiln_expect_rank(in.input, 3, "'input'"), kiln_expect_rank(in.weights, 2, "'weights'"));
   if (in.bias) packed = kiln_add(packed, kiln_expect_shape(in.bias, "bias", KILN_SHAPE(kiln_dim(packed, 2))));
@@ -217,12 +217,12 @@ static void lower_group_query_attention(kiln_site *site) {
   kiln_value *last = kiln_cast(kiln_flatten(needed(site, LAST_KEYS, "seqlens_k")), KILN_INT64);
   last = kiln_place_at(kiln_expect_shape(last, "seqlens_k", KILN_SHAPE(batch)), 0, 4);
   kiln_value *first = kiln_max(kiln_sub(last, kiln_size_like(last, kiln_size_plus(tokens, -1))), kiln_like(last, 0));
-  if (kiln_attribute_int(site, "do_rotary", 0)) {
+  if (kiln_attribute_flag(site, "do_rotary", 0)) {
     kiln_value *positions = in[POSITIONS];
     if (!positions) positions = kiln_add(kiln_merge_axes(first, 1, 4), kiln_iota(site->graph, tokens));
     for (int i = QUERY; i <= KEY; i++)
       parts[i] = kiln_rotate_at(parts[i], positions, needed(site, COSINES, "cos_cache"),
-                                needed(site, SINES, "sin_cache"), kiln_attribute_int(site, "rotary_interleaved", 0));
+                                needed(site, SINES, "sin_cache"), kiln_attribute_flag(site, "rotary_interleaved", 0));
   }
 
   kiln_value *keys = site->outputs[1] = update_cache(in[PAST_KEY], parts[KEY], first, length);
@@ -256,7 +256,7 @@ static void lower_rotary_embedding(kiln_site *site) {
   kiln_expect_at_most(site->graph, pairs, kiln_dim(cosines, 1),
                       "the rotated pairs must be no more than the caches hold");
   x = kiln_rotate_at(x, positions, kiln_part(cosines, 1, 0, pairs), kiln_part(sines, 1, 0, pairs),
-                     kiln_attribute_int(site, "interleaved", 0));
+                     kiln_attribute_flag(site, "interleaved", 0));
   site->outputs[0] = kiln_rank(site->inputs[0]) == 3 ? kiln_merge_heads(x) : x;
 }
 

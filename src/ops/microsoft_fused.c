@@ -122,7 +122,7 @@ static void lower_quantized_embed_layer_normalization(kiln_site *site) {
 /* GroupNorm, and SkipGroupNorm with its two further inputs. */
 static void lower_group_norm(kiln_site *site) {
   kiln_value *x = kiln_expect_rank(real_input(site, 0), 4, "'X'");
-  int channel_axis = kiln_attribute_int(site, "channels_last", 1) ? 3 : 1;
+  int channel_axis = kiln_attribute_flag(site, "channels_last", 1) ? 3 : 1;
   x = kiln_move_axis(x, channel_axis, 3);
   if (site->input_count > 3) {
     kiln_value *skip = kiln_widen(site->inputs[3]);

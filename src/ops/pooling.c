@@ -8,7 +8,7 @@
 static kiln_sliding place_pool(kiln_site *site, kiln_reduction how) {
   kiln_value *x = site->inputs[0];
   kiln_sliding sliding = kiln_sliding_read(site, kiln_spatial_rank(x), NULL);
-  kiln_sliding_place(site->graph, &sliding, x->shape.dims + 2, kiln_attribute_int(site, "ceil_mode", 0));
+  kiln_sliding_place(site->graph, &sliding, x->shape.dims + 2, kiln_attribute_flag(site, "ceil_mode", 0));
   sliding.window.how = how;
   return sliding;
 }
@@ -28,12 +28,12 @@ static kiln_value *taps_before(kiln_graph *graph, const kiln_sliding *sliding, i
 static kiln_value *counted_taps(kiln_site *site, const kiln_sliding *sliding, int axis) {
   kiln_size low = kiln_size_of(0), high = kiln_dim(site->inputs[0], axis + 2);
   bool whole = kiln_size_is(sliding->window.pad[axis], 0) && kiln_size_is(sliding->end_pad[axis], 0);
-  if (kiln_attribute_int(site, "count_include_pad", 0)) {
+  if (kiln_attribute_flag(site, "count_include_pad", 0)) {
     low = kiln_size_sub(low, sliding->window.pad[axis]);
     high = kiln_size_add(high, sliding->end_pad[axis]);
     whole = true;
   }
-  if (whole && !kiln_attribute_int(site, "ceil_mode", 0))
+  if (whole && !kiln_attribute_flag(site, "ceil_mode", 0))
     return kiln_int(site->graph, KILN_INT64, sliding->window.taps[axis]);
   kiln_value *count =
       kiln_sub(taps_before(site->graph, sliding, axis, high), taps_before(site->graph, sliding, axis, low));
@@ -87,7 +87,7 @@ static void lower_max_pool(kiln_site *site) {
   if (!kiln_wants_output(site, 1)) return;
 
   kiln_value *position = find_maxima(x, site->outputs[0], &sliding);
-  if (kiln_attribute_int(site, "storage_order", 0)) position = to_column_major(position, &x->shape);
+  if (kiln_attribute_flag(site, "storage_order", 0)) position = to_column_major(position, &x->shape);
   kiln_layout layout = kiln_layout_row_major(&x->shape);
   kiln_value *channel_starts = kiln_ramp(site->graph, &KILN_SHAPE(kiln_dim(x, 0), kiln_dim(x, 1)), &layout);
   site->outputs[1] = kiln_add(position, kiln_place_at(channel_starts, 0, kiln_rank(x)));

@@ -147,7 +147,7 @@ static const char *real_operator(const kiln_site *site) { return site->node->op_
 
 static void lower_qlinear_unary(kiln_site *site) {
   kiln_value *x = real_input(site, 0);
-  bool channels_last = kiln_attribute_int(site, "channels_last", 0);
+  bool channels_last = kiln_attribute_flag(site, "channels_last", 0);
   if (channels_last) x = kiln_move_axis(kiln_expect_least_rank(x, 3, "'X'"), kiln_rank(x) - 1, 1);
   kiln_value *y = KILN_DELEGATE(site, real_operator(site), x);
   if (channels_last) y = kiln_move_axis(y, 1, kiln_rank(y) - 1);

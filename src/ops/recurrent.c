@@ -68,8 +68,8 @@ static void lstm_cell(const layer *self, kiln_trip *trip, kiln_value *input, kil
   enum { INPUT, OUTPUT, FORGET, CANDIDATE };
   kiln_value *sums = kiln_add(kiln_matmul(trip->state[0], weights), input), *cell = trip->state[1];
   kiln_value *admit = lstm_gate(self, trip, sums, INPUT, cell);
-  kiln_value *keep = kiln_attribute_int(self->site, "input_forget", 0) ? kiln_sub(kiln_like(admit, 1), admit)
-                                                                       : lstm_gate(self, trip, sums, FORGET, cell);
+  kiln_value *keep = kiln_attribute_flag(self->site, "input_forget", 0) ? kiln_sub(kiln_like(admit, 1), admit)
+                                                                        : lstm_gate(self, trip, sums, FORGET, cell);
   cell = kiln_add(kiln_mul(keep, cell), kiln_mul(admit, activate(self, 1, gate(self, sums, CANDIDATE))));
   trip->state[0] = kiln_mul(lstm_gate(self, trip, sums, OUTPUT, cell), kiln_activate(&self->activations[2], cell));
   trip->state[1] = cell;
@@ -113,7 +113,7 @@ static void read_activations(const kiln_site *site, int directions, kiln_named_a
 
 /* Checks the operands, and gives them widened, with steps or directions first. */
 static void read_operands(kiln_site *site, int direction_count, kiln_value **out_operands) {
-  bool batch_first = kiln_attribute_int(site, "layout", 0);
+  bool batch_first = kiln_attribute_flag(site, "layout", 0);
   kiln_value *x = kiln_expect_rank(kiln_expect_float(site->inputs[X], "'X'"), 3, "'X'");
   out_operands[X] = x = kiln_widen(batch_first ? kiln_swap_axes(x, 0, 1) : x);
   kiln_size hidden = kiln_dim(kiln_expect_rank(site->inputs[R], 3, "'R'"), 2);
@@ -195,7 +195,7 @@ static void lower_recurrent(kiln_site *site) {
   for (int i = 0; i <= cells[site->variant].states; i++) {
     int direction_axis = i == 0 ? 1 : 0;
     kiln_value *y = direction_count == 1 ? results[0][i] : kiln_join(results[0][i], results[1][i], direction_axis);
-    if (kiln_attribute_int(site, "layout", 0)) y = kiln_move_axis(y, direction_axis + 1, 0);
+    if (kiln_attribute_flag(site, "layout", 0)) y = kiln_move_axis(y, direction_axis + 1, 0);
     site->outputs[i] = kiln_cast(y, site->inputs[X]->dtype);
   }
 }

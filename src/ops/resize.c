@@ -355,8 +355,8 @@ static void lower_resize(kiln_site *site) {
                                          "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"));
   plan.rounding = kiln_attribute_choice(site, "nearest_mode",
                                         KILN_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
-  plan.antialias = plan.filter != NEAREST && kiln_attribute_int(site, "antialias", 0);
-  plan.exclude_outside = kiln_attribute_int(site, "exclude_outside", 0);
+  plan.antialias = plan.filter != NEAREST && kiln_attribute_flag(site, "antialias", 0);
+  plan.exclude_outside = kiln_attribute_flag(site, "exclude_outside", 0);
   plan.cubic_coefficient = kiln_attribute_float(site, "cubic_coeff_a", -0.75F);
 
   kiln_axes axes = read_axes(site, plan.rank);

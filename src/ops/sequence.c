@@ -92,7 +92,7 @@ static void lower_sequence_at(kiln_site *site) {
 static void lower_concat_from_sequence(kiln_site *site) {
   const kiln_value *sequence = expect_sequence(site->inputs[0]);
   if (sequence->input_count == 0) KILN_REJECT("the sequence is empty, so there is nothing to join");
-  bool new_axis = kiln_attribute_int(site, "new_axis", 0);
+  bool new_axis = kiln_attribute_flag(site, "new_axis", 0);
   int64_t given = kiln_attribute_get(site, "axis", KILN_ATTRIBUTE_INT)->ints.at[0];
   int axis = kiln_axis(given, kiln_rank(sequence->inputs[0]) + new_axis);
   site->outputs[0] = new_axis ? stack(sequence, axis) : kiln_concat(sequence->input_count, sequence->inputs, axis);
@@ -122,7 +122,7 @@ static void lower_split_to_sequence(kiln_site *site) {
   }
   kiln_require_equal(site->graph, total, kiln_dim(x, axis), "the sum of 'split' must match the length of the axis");
 
-  bool drops_axis = !site->inputs[1] && !kiln_attribute_int(site, "keepdims", 1);
+  bool drops_axis = !site->inputs[1] && !kiln_attribute_flag(site, "keepdims", 1);
   kiln_value **items = KILN_NEW(site->graph->arena, kiln_value *, lengths.count);
   for (int i = 0; i < lengths.count; i++) {
     items[i] = drops_axis ? kiln_pick(x, axis, i) : kiln_slice(x, axis, start, lengths.at[i]);

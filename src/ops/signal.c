@@ -121,7 +121,7 @@ static void lower_dft(kiln_site *site) {
   if (site->inputs[2]) given = kiln_need_constant(site, kiln_need_size(site, site->inputs[2], "'axis'"));
   int axis = kiln_axis(given, rank);
   if (axis == rank - 1) KILN_REJECT("the last axis holds real and imaginary parts; transform another");
-  bool inverse = kiln_attribute_int(site, "inverse", 0), one_sided = kiln_attribute_int(site, "onesided", 0);
+  bool inverse = kiln_attribute_flag(site, "inverse", 0), one_sided = kiln_attribute_flag(site, "onesided", 0);
 
   kiln_size length = kiln_dim(x, axis);
   if (inverse && one_sided) length = kiln_size_max(kiln_size_times(kiln_size_plus(length, -1), 2), kiln_size_of(0));
@@ -152,7 +152,7 @@ static void lower_stft(kiln_site *site) {
   kiln_view view = {.source = {0, 1, 1, 2}, .step = {one, step, one, one}};
   kiln_value *frames = kiln_view_of(x, &KILN_SHAPE(kiln_dim(x, 0), count, length, kiln_dim(x, 2)), &view);
   if (window) frames = kiln_mul(frames, kiln_insert_axis(kiln_widen(window), 1));
-  kiln_size bins = kiln_attribute_int(site, "onesided", 1) ? one_sided_bins(length) : length;
+  kiln_size bins = kiln_attribute_flag(site, "onesided", 1) ? one_sided_bins(length) : length;
   site->outputs[0] = kiln_cast(transform(site, frames, bins, -1), site->inputs[0]->dtype);
 }
 
@@ -167,7 +167,7 @@ static void lower_window(kiln_site *site) {
   kiln_size size = kiln_need_size(site, site->inputs[0], "'size'");
   kiln_expect_not_negative(site->graph, size, "'size' must be at least zero");
   kiln_value *place = kiln_cast(kiln_iota(site->graph, size), KILN_FLOAT64);
-  kiln_size period = kiln_size_plus(size, kiln_attribute_int(site, "periodic", 1) ? 0 : -1);
+  kiln_size period = kiln_size_plus(size, kiln_attribute_flag(site, "periodic", 1) ? 0 : -1);
   kiln_value *turns = kiln_div(place, kiln_size_like(place, period)), *y = kiln_like(place, terms[0]);
   for (int k = 1; k < 3 && terms[k] != 0; k++) {
     kiln_value *cosine = kiln_unary(KILN_OP_COS, kiln_mul(turns, kiln_like(y, 2 * M_PI * k)));
