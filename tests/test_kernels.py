@@ -399,7 +399,7 @@ def add_row_work():
             f"c = Conv(x, u) t = {op}(c, g, b) s = Sigmoid(t) a = Mul(t, s) y = Conv(a, v)",
             {"x": ("B", 8, "H", "W")},
             affine | {"u": filters(96, 8, 1, 1), "v": filters(8, 96, 1, 1)},
-            IMAGES,
+            IMAGES | {"H": (33, 5, 8)},
         )
 
 

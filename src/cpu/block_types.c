@@ -39,8 +39,9 @@ kiln_dtype kiln_cpu_held_as(kiln_dtype dtype) {
 #define UNARY(name, out_type, type, formula) LOOP(name, 1, out_type, type, type, formula)
 #define BINARY(name, out_type, type, formula) LOOP(name, 2, out_type, type, type, formula)
 
-static int64_t truncated(double x) {
-  return isnan(x) ? 0 : x >= 0x1p63 ? INT64_MAX : x < -0x1p63 ? INT64_MIN : (int64_t)x;
+static inline int64_t truncated(float x) {
+  if (fabsf(x) < 0x1p63F) return (int64_t)x;
+  return isnan(x) ? 0 : x > 0 ? INT64_MAX : INT64_MIN;
 }
 
 // clang-format off
@@ -56,10 +57,11 @@ LOOP(long_select, 3, int64_t, int32_t, int64_t, a ? b : c)
 UNARY(bool_not, int32_t, int32_t, a ^ 1)
 UNARY(float_sin, float, float, sinf(a))
 UNARY(float_cos, float, float, cosf(a))
-UNARY(float_expm1, float, float, expm1f(a))
 BINARY(float_pow, float, float, powf(a, b))
 UNARY(float_to_long, int64_t, float, truncated(a))
 UNARY(float_to_word, uint32_t, float, truncated(a))
+UNARY(float_to_int8, int32_t, float, (int8_t)truncated(a))
+UNARY(float_to_uint8, int32_t, float, (uint8_t)truncated(a))
 UNARY(float_to_bool, int32_t, float, a != 0)
 UNARY(long_to_float, float, int64_t, a)
 UNARY(long_to_word, uint32_t, int64_t, a)
@@ -87,6 +89,7 @@ static kiln_block_function cast_function(const kiln_isa *isa, kiln_dtype to, kil
     kiln_block_function function;
   } casts[] = {{KILN_FLOAT32, KILN_FLOAT16, round_to_float16}, {KILN_FLOAT32, KILN_BFLOAT16, round_to_bfloat16},
                {KILN_FLOAT32, KILN_INT64, float_to_long},      {KILN_FLOAT32, KILN_INT32, float_to_word},
+               {KILN_FLOAT32, KILN_INT8, float_to_int8},       {KILN_FLOAT32, KILN_UINT8, float_to_uint8},
                {KILN_FLOAT32, KILN_BOOL, float_to_bool},       {KILN_INT64, KILN_FLOAT32, long_to_float},
                {KILN_INT64, KILN_INT32, long_to_word},         {KILN_INT64, KILN_BOOL, long_to_bool},
                {KILN_INT32, KILN_INT64, word_to_long},         {KILN_INT32, KILN_BOOL, word_to_bool}};
@@ -103,7 +106,7 @@ static bool keeps_range(kiln_op op) {
 
 kiln_block_function kiln_cpu_block_function(const kiln_isa *isa, kiln_op op, kiln_dtype to, kiln_dtype from) {
   static const kiln_block_function library_ops[KILN_OP_COUNT] = {
-      [KILN_OP_SIN] = float_sin, [KILN_OP_COS] = float_cos, [KILN_OP_EXPM1] = float_expm1, [KILN_OP_POW] = float_pow};
+      [KILN_OP_SIN] = float_sin, [KILN_OP_COS] = float_cos, [KILN_OP_POW] = float_pow};
   static const kiln_block_function long_ops[KILN_OP_COUNT] = {
       [KILN_OP_ADD] = long_add,   [KILN_OP_SUB] = long_sub,       [KILN_OP_MUL] = long_mul,
       [KILN_OP_MIN] = long_min,   [KILN_OP_MAX] = long_max,       [KILN_OP_EQUAL] = long_equal,
@@ -148,6 +151,10 @@ static void transfer_row(void *to, kiln_dtype to_dtype, int64_t to_step, const v
     for (int64_t i = 0; i < count; i++) words[i * to_step] = bytes[i * step] != 0;
   else if (to_dtype == KILN_INT32 && from_dtype == KILN_UINT8)
     for (int64_t i = 0; i < count; i++) words[i * to_step] = bytes[i * step];
+  else if (to_dtype == KILN_INT32 && from_dtype == KILN_INT8)
+    for (int64_t i = 0; i < count; i++) words[i * to_step] = (bytes[i * step] ^ 0x80) - 0x80;
+  else if (from_dtype == KILN_INT32 && (to_dtype == KILN_BOOL || to_dtype == KILN_UINT8 || to_dtype == KILN_INT8))
+    for (int64_t i = 0; i < count; i++) ((uint8_t *)to)[i * to_step] = (uint8_t)((const int32_t *)from)[i * step];
   else kiln_cast_elements(to, to_dtype, to_step, from, from_dtype, step, count);
 }
 

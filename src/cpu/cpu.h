@@ -86,4 +86,4 @@ const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group
                                     int64_t count);
 
 extern const kiln_tactic kiln_cpu_map, kiln_cpu_matmul, kiln_cpu_conv, kiln_cpu_slide, kiln_cpu_attention,
-    kiln_cpu_rows, kiln_cpu_reference;
+    kiln_cpu_image_norm, kiln_cpu_rows, kiln_cpu_reference;

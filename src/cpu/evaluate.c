@@ -141,59 +141,70 @@ static void ramp(evaluator *e, int step) {
   }
 }
 
-/* The offsets that a TAKE's indices select, as a value in the first spare slot; or no data if there is none to take. */
-static kiln_matrix take_offsets(const evaluator *e, const kiln_instruction *take) {
+/* Adds what index `number` of a TAKE selects to `offsets`, which is a dense frame of variance `v`. */
+static void add_offsets(const evaluator *e, const kiln_instruction *take, int number, int64_t *offsets, variance v) {
   const kiln_access *access = &e->program->group->accesses.at[take->access];
-  variance v = BY_NEITHER;
-  for (int i = 0; i < take->operand_count; i++) v |= variance_of(e, e->values[take->operands[i]]);
-  int64_t height = height_of(e, v), width = width_of(e, v), *offsets = slot(e, 0);
-  memset(offsets, 0, (size_t)(height * width) * sizeof *offsets);
-  bool outside = false, empty = false;
-  for (int i = 0; i < take->operand_count; i++) {
-    int64_t last = kiln_size_value(access->shape.dims[i], e->sweep->sizes) - 1;
-    int64_t stride = kiln_size_value(access->layout.strides[i], e->sweep->sizes);
-    kiln_matrix indices = framed(e->values[take->operands[i]], v);
-    for (int64_t r = 0; r < height; r++)
-      for (int64_t c = 0; c < width; c++) {
-        int64_t index = ((const int64_t *)indices.data)[r * indices.row_step + c * indices.column_step];
-        int64_t inside = KILN_MIN(KILN_MAX(index, 0), last);
-        outside |= inside != index;
-        offsets[r * width + c] += inside * stride;
-      }
-    empty |= last < 0;
-  }
-  if ((outside || empty) && take->checked) kiln_cpu_fault(e->launch);
-  return dense_value(e, empty ? NULL : offsets, v);
+  int64_t last = kiln_size_value(access->shape.dims[number], e->sweep->sizes) - 1;
+  int64_t stride = kiln_size_value(access->layout.strides[number], e->sweep->sizes);
+  kiln_matrix indices = framed(e->values[take->operands[number]], v);
+  bool outside = false;
+  for (int64_t r = 0, height = height_of(e, v), width = width_of(e, v); r < height; r++)
+    for (int64_t c = 0; c < width; c++) {
+      int64_t index = ((const int64_t *)indices.data)[r * indices.row_step + c * indices.column_step];
+      int64_t inside = KILN_MIN(KILN_MAX(index, 0), last);
+      outside |= inside != index;
+      offsets[r * width + c] += inside * stride;
+    }
+  if (outside && take->checked) kiln_cpu_fault(e->launch);
 }
 
-static inline void gather(char *to, const char *from, const int64_t *offsets, int64_t step, int64_t count,
-                          int64_t bytes) {
-  for (int64_t i = 0; i < count; i++) memcpy(to + i * bytes, from + (offsets[i] + i * step) * bytes, (size_t)bytes);
+static bool takes_from_nothing(const evaluator *e, const kiln_instruction *take) {
+  for (int i = 0; i < take->operand_count; i++)
+    if (!kiln_size_value(e->program->group->accesses.at[take->access].shape.dims[i], e->sweep->sizes)) return true;
+  return false;
 }
 
+static inline void gather(char *to, const char *from, const int64_t *offsets, int64_t count, int64_t bytes) {
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
+      memcpy(to + i * bytes, from + offsets[i] * bytes, (size_t)bytes);
+}
+
+/* An offset is kept in two parts, for the rows and for the columns of the result's frame. Where each index varies along
+ * one axis only, as when an image is resized or padded, neither part is as large as the block. */
 static void take(evaluator *e, int step) {
   static const kiln_scalar zero;
   const kiln_cpu_step *at = &e->program->steps[step];
-  kiln_matrix offsets = take_offsets(e, &at->instruction);
-  if (!offsets.data) {
+  const kiln_instruction *instruction = &at->instruction;
+  if (takes_from_nothing(e, instruction)) {
+    if (instruction->checked) kiln_cpu_fault(e->launch);
     e->values[step] = (kiln_matrix){(void *)&zero};
     return;
   }
   kiln_matrix data = locate(e, step);
-  variance v = variance_of(e, data) | variance_of(e, offsets);
+  variance v = variance_of(e, data), own[KILN_MAX_RANK], across = BY_NEITHER;
+  for (int i = 0; i < instruction->operand_count; i++)
+    v |= own[i] = variance_of(e, e->values[instruction->operands[i]]);
+  variance along = v == BY_BOTH ? BY_COLUMN : v;
+  for (int i = 0; i < instruction->operand_count; i++) across |= own[i] & along ? own[i] : BY_NEITHER;
+  data = framed(data, v);
+  int64_t height = height_of(e, v), width = width_of(e, v), *row_offsets = slot(e, 0), *column_offsets = slot(e, 1);
+  for (int64_t r = 0; r < height; r++) row_offsets[r] = r * data.row_step;
+  for (int64_t r = 0; across && r < height_of(e, across); r++)
+    for (int64_t c = 0; c < width; c++) column_offsets[r * width + c] = c * data.column_step;
+  for (int i = 0; i < instruction->operand_count; i++)
+    if (own[i] & along) add_offsets(e, instruction, i, column_offsets, across);
+    else add_offsets(e, instruction, i, row_offsets, height > 1 ? BY_ROW : BY_NEITHER);
+
   kiln_matrix out = place_result(e, step, v);
-  data = framed(data, v), offsets = framed(offsets, v);
-  for (int64_t r = 0, height = height_of(e, v), width = width_of(e, v); r < height; r++) {
-    const int64_t *row_offsets = (const int64_t *)offsets.data + r * offsets.row_step;
-    char *from = (char *)data.data + r * data.row_step * at->stored_bytes;
-    kiln_matrix to = {(char *)out.data + r * out.row_step * at->held_bytes, 0, 1}, row = {slot(e, 1), 0, 1};
-    if (!offsets.column_step) {
-      row = (kiln_matrix){from + *row_offsets * at->stored_bytes, 0, data.column_step};
-    } else {
-      if (at->stored == at->held) row = to;
-      if (at->stored_bytes == sizeof(float))
-        gather(row.data, from, row_offsets, data.column_step, width, sizeof(float));
-      else gather(row.data, from, row_offsets, data.column_step, width, at->stored_bytes);
+  for (int64_t r = 0; r < height; r++) {
+    kiln_matrix to = {(char *)out.data + r * out.row_step * at->held_bytes, 0, 1};
+    kiln_matrix row = {(char *)data.data + row_offsets[r] * at->stored_bytes, 0, data.column_step};
+    if (across) {
+      const int64_t *offsets = column_offsets + (across == BY_BOTH ? r * width : 0);
+      void *gathered = at->stored == at->held ? to.data : slot(e, 2);
+      if (at->stored_bytes == sizeof(float)) gather(gathered, row.data, offsets, width, sizeof(float));
+      else gather(gathered, row.data, offsets, width, at->stored_bytes);
+      row = (kiln_matrix){gathered, 0, 1};
     }
     if (row.data != to.data) kiln_cpu_transfer(e->program->isa, to, at->held, row, at->stored, 1, width);
   }

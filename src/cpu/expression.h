@@ -63,8 +63,10 @@ void kiln_cpu_sweep_swap_axes(kiln_cpu_sweep *sweep, int a, int b);
 
 /* Axes 0 to rank - 1, in that order. */
 kiln_axes kiln_cpu_axes_in_order(int rank);
-/* The domain's axes, from the largest stride to the smallest, in the access with most elements that a step with this
- * action has. If that is a load, an axis that it lacks and along which a TAKE reads neighbours comes last. */
+/* The axes in `first`, then those in `second`, then the rest, each in the order that they had. */
+kiln_axes kiln_cpu_partition_axes(kiln_axes order, kiln_axis_set first, kiln_axis_set second);
+/* The domain's axes, from the largest stride to the smallest, in the largest access that the program stores if `action`
+ * is STORE, or else in the largest that it reads. */
 kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *sizes, kiln_action action);
 
 typedef struct {

@@ -56,14 +56,15 @@ typedef struct {
 
 /* ---- Windows that keep channels apart */
 
-typedef enum { KILN_SLIDE_WEIGHTED, KILN_SLIDE_SUM, KILN_SLIDE_MAXIMUM } kiln_slide_kind;
+typedef enum { KILN_SLIDE_WEIGHTED, KILN_SLIDE_SCALED, KILN_SLIDE_SUM, KILN_SLIDE_MAXIMUM } kiln_slide_kind;
 
 typedef struct {
   int64_t input, weight; /* offsets */
 } kiln_tap;
 
-/* out[p][c] combines input[p * pixel_step + tap.input + c] over the taps, each times weights[tap.weight + c] if the
- * kind is WEIGHTED. Whole vectors are read from `weights` and written to `out`. */
+/* out[p][c] combines input[p * pixel_step + tap.input + c] over the taps. Each is multiplied by weights[tap.weight + c]
+ * if the kind is WEIGHTED, and by weights[tap.weight] if it is SCALED. Whole vectors are read from `weights` and
+ * written to `out`. */
 typedef struct {
   int64_t pixels, channels, tap_count;
   const kiln_tap *taps;
@@ -102,6 +103,9 @@ typedef struct {
   void (*reduce_columns)(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t columns);
   void (*softmax_columns)(float *matrix, int64_t rows, int64_t columns);
   void (*norm_columns)(float *matrix, int64_t rows, int64_t columns, bool centered, float epsilon);
+  /* `moments` has three rows: a shift, and sums of x - shift and of its square, which this adds to. */
+  void (*add_moments)(float *moments, int64_t pitch, const float *matrix, int64_t rows, int64_t columns);
+  void (*standardise)(float *matrix, int64_t rows, int64_t columns, const float *means, const float *scales);
 
   /* The steps of a softmax, in place. row * scale + bias, where `bias` may be NULL; returns the greatest number. */
   float (*score_row)(float *row, int64_t length, float scale, const float *bias);

@@ -43,15 +43,16 @@ static double block_cost(const kiln_cpu_program *program, const kiln_cpu_axis *d
       by_row[i] = by_column[i] = false;
       continue;
     }
-    bool operands_by_row = false, operands_by_column = false;
+    bool operands_by_row = false, operands_by_column = false, operands_by_both = false;
     for (int k = 0; k < instruction->operand_count; k++) {
       operands_by_row |= by_row[instruction->operands[k]];
       operands_by_column |= by_column[instruction->operands[k]];
+      operands_by_both |= by_row[instruction->operands[k]] && by_column[instruction->operands[k]];
     }
     by_row[i] = operands_by_row || down->strides[i];
     by_column[i] = operands_by_column || across->strides[i];
     double each = step->held_bytes > 4 ? SCALAR_COST : access_cost(down->strides[i], across->strides[i], rows, columns);
-    if (instruction->action == KILN_DO_TAKE && operands_by_column) each += 2 * SCALAR_COST;
+    if (instruction->action == KILN_DO_TAKE && operands_by_column) each = SCALAR_COST * (operands_by_both ? 4 : 1);
     double row = by_column[i] ? ROW_COST + each * (double)columns : each;
     cost += STEP_COST + row * (double)(by_row[i] ? rows : 1);
   }

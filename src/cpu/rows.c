@@ -6,10 +6,10 @@
 #include "cpu/expression.h"
 
 enum {
-  BUFFER_ELEMENTS = 4096,
+  BUFFER_ELEMENTS = 8192,
   SHORT_ROW = 16,       /* Shorter runs are quicker to transpose than to fold across lanes. */
   FEW_COLUMNS = 8,      /* Fewer inner elements would leave most lanes idle. */
-  LEAST_PIECE_ROWS = 64 /* so that a reduction's partial results are few beside its input */
+  LEAST_PIECE_ROWS = 16 /* so that a reduction's partial results are few beside its input */
 };
 
 typedef struct {
@@ -129,14 +129,10 @@ static int arrange_axes(rows_call *call, const kiln_cpu_kernel *kernel, const in
   }
   if (call->inner < FEW_COLUMNS) inner = 0, call->inner = 1;
 
-  const kiln_axis_set sets[] = {~(reduced | inner), reduced, inner};
-  *out_order = (kiln_axes){0};
-  for (int set = 0; set < KILN_COUNT(sets); set++)
-    for (int i = 0; i < order.count; i++) {
-      if (!kiln_axis_in(sets[set], order.at[i])) continue;
-      out_order->at[out_order->count++] = order.at[i];
-      if (set == 0) call->outer *= dims[order.at[i]];
-    }
+  kiln_axis_set outer = ~(reduced | inner);
+  for (int axis = 0; axis < order.count; axis++)
+    if (kiln_axis_in(outer, axis)) call->outer *= dims[axis];
+  *out_order = kiln_cpu_partition_axes(order, outer, reduced);
   return __builtin_popcount(inner);
 }
 

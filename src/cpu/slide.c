@@ -1,5 +1,7 @@
 /* POOL, and CONV with one filter for each channel. Along a line of output pixels, those in the middle all use the same
- * taps, and those at the ends fewer; each run that shares its taps is one call of the vector loop. */
+ * taps, and those at the ends fewer; each run that shares its taps is one call of the vector loop.
+ *
+ * Lanes are channels. In an image that is stored a plane at a time, they are neighbouring pixels where they can be. */
 #include <string.h>
 
 #include "cpu/window.h"
@@ -15,11 +17,14 @@ typedef struct {
   kiln_cpu_window window;
   kiln_slide_kind kind;
   kiln_array weights;
+  bool by_planes;
   int64_t first_whole, end_whole; /* the pixels of a line that use every tap along it */
   int64_t block_pixels, block_channels, blocks_across, block_count;
   const kiln_cpu_sweep *epilogue;
   size_t taps_at, results_at, scratch_bytes, weights_at;
 } slide_call;
+
+static bool is_weighted(const slide_call *call) { return call->kind <= KILN_SLIDE_SCALED; }
 
 /* Weights are packed as [taps, channels], with room to read a vector from any channel. */
 static int64_t weight_pitch(int64_t channels) { return kiln_round_up(channels, KILN_MOST_LANES); }
@@ -61,21 +66,23 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
   kiln_cpu_region region = {first, KILN_MIN(call->block_pixels, call->epilogue->rows - first), channel,
                             KILN_MIN(call->block_channels, window->channels - channel),
                             (float *)(scratch + call->results_at)};
-  region.pitch = kiln_round_up(region.columns, launch->isa->lanes);
+  region.pitch = call->by_planes ? 1 : kiln_round_up(region.columns, launch->isa->lanes);
 
   kiln_tap *taps = (kiln_tap *)(scratch + call->taps_at);
   const float *weights = kernel->weights ? kernel->weights : (const float *)(launch->workspace + call->weights_at);
   kiln_slide slide = {.channels = region.columns,
                       .taps = taps,
                       .input = (const float *)launch->addresses[KILN_WINDOW_INPUT] + channel * window->channel_pitch,
-                      .weights = call->kind == KILN_SLIDE_WEIGHTED ? weights + channel : NULL,
+                      .weights = is_weighted(call) ? weights + channel : NULL,
                       .pixel_step = window->width.stride * window->width.pitch,
                       .out_pitch = region.pitch};
   for (int64_t done = 0; done < region.rows;) {
     kiln_cpu_line line = kiln_cpu_line_at(window, first + done, region.rows - done);
-    for (int64_t end = line.x + line.length; line.x < end; line.x += slide.pixels, done += slide.pixels) {
+    for (int64_t end = line.x + line.length, run; line.x < end; line.x += run, done += run) {
       bool whole = line.x >= call->first_whole && line.x < call->end_whole;
-      slide.pixels = whole ? KILN_MIN(call->end_whole, end) - line.x : 1;
+      run = whole ? KILN_MIN(call->end_whole, end) - line.x : 1;
+      if (call->by_planes) slide.pixels = 1, slide.channels = run;
+      else slide.pixels = run;
       slide.tap_count = list_taps(window, &line, taps);
       slide.out = region.anchor + done * region.pitch;
       launch->isa->slide(call->kind, &slide);
@@ -87,7 +94,7 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
 static void run(const kiln_cpu_launch *launch) {
   const kiln_kernel *kernel = launch->call->kernel;
   const slide_call *call = launch->call->state;
-  if (call->kind == KILN_SLIDE_WEIGHTED && !kernel->packed_accesses) {
+  if (is_weighted(call) && !kernel->packed_accesses) {
     kiln_array weights = call->weights;
     weights.data = launch->addresses[KILN_WINDOW_WEIGHTS];
     pack(launch->queue->device, kernel->group, &weights, (float *)(launch->workspace + call->weights_at));
@@ -101,7 +108,8 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   const kiln_cpu_window *window = &call->window;
   const kiln_cpu_window_axis *width = &window->width;
   call->window = kiln_cpu_window_at(group, sizes);
-  call->kind = group->anchor->primitive == KILN_CONV ? KILN_SLIDE_WEIGHTED
+  call->by_planes = (window->channel_pitch != 1 || window->channels == 1) && width->stride * width->pitch == 1;
+  call->kind = group->anchor->primitive == KILN_CONV ? (call->by_planes ? KILN_SLIDE_SCALED : KILN_SLIDE_WEIGHTED)
                : group->window.how == KILN_SUM       ? KILN_SLIDE_SUM
                                                      : KILN_SLIDE_MAXIMUM;
   int64_t last_start = width->inputs - 1 + width->pad - (width->taps - 1) * width->dilation;
@@ -110,8 +118,10 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
 
   call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
   int64_t lanes = kiln_cpu_isa(device)->lanes;
-  call->block_channels = window->channel_pitch == 1 ? kiln_cpu_piece(window->channels, BLOCK_CHANNELS, 2 * lanes) : 1;
-  int64_t pitch = kiln_round_up(call->block_channels, lanes), most_pixels = BLOCK_ELEMENTS / pitch;
+  call->block_channels =
+      window->channel_pitch == 1 && !call->by_planes ? kiln_cpu_piece(window->channels, BLOCK_CHANNELS, 2 * lanes) : 1;
+  int64_t pitch = call->by_planes ? 1 : kiln_round_up(call->block_channels, lanes),
+          most_pixels = BLOCK_ELEMENTS / pitch;
   bool whole_lines = width->outputs > 0 && width->outputs <= 2 * most_pixels;
   call->block_pixels = kiln_cpu_piece(call->epilogue->rows, most_pixels, whole_lines ? width->outputs : 4);
   call->blocks_across = kiln_ceil_div(window->channels, call->block_channels);
@@ -121,16 +131,16 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
                  KILN_MIN(window->height.taps, window->height.inputs) * KILN_MIN(width->taps, width->inputs);
   call->scratch_bytes = call->epilogue->scratch_bytes;
   call->taps_at = kiln_cpu_reserve(&call->scratch_bytes, taps, sizeof(kiln_tap));
-  call->results_at = kiln_cpu_reserve(&call->scratch_bytes, call->block_pixels * pitch, sizeof(float));
+  call->results_at = kiln_cpu_reserve(&call->scratch_bytes, call->block_pixels * pitch + lanes, sizeof(float));
   out->workspace_bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
-  if (call->kind != KILN_SLIDE_WEIGHTED || out->kernel->packed_accesses) return;
+  if (!is_weighted(call) || out->kernel->packed_accesses) return;
   call->weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], sizes);
   call->weights_at = kiln_cpu_reserve(&out->workspace_bytes, packed_count(&call->weights), sizeof(float));
 }
 
 static bool is_depthwise(const kiln_group *group) {
   const kiln_size *dims = group->accesses.at[KILN_WINDOW_WEIGHTS].shape.dims;
-  return group->window.groups > 1 && kiln_size_is(dims[0], group->window.groups) && kiln_size_is(dims[1], 1);
+  return kiln_size_is(dims[0], group->window.groups) && kiln_size_is(dims[1], 1);
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {

@@ -97,16 +97,35 @@ static int axis_of_taken_runs(const kiln_cpu_program *program, const int64_t *si
   return -1;
 }
 
+kiln_axes kiln_cpu_partition_axes(kiln_axes order, kiln_axis_set first, kiln_axis_set second) {
+  const kiln_axis_set sets[] = {first, second, ~(first | second)};
+  kiln_axes parted = {0};
+  for (int set = 0; set < KILN_COUNT(sets); set++)
+    for (int i = 0; i < order.count; i++)
+      if (kiln_axis_in(sets[set], order.at[i])) parted.at[parted.count++] = order.at[i];
+  return parted;
+}
+
+/* How far a step moves in memory along an axis. Where a TAKE has no stride, its last index is taken to move. */
+static int64_t step_distance(const kiln_cpu_program *program, const kiln_cpu_step *step, const int64_t *sizes,
+                             int axis) {
+  const kiln_instruction *take = &step->instruction;
+  int64_t stride = step_stride(program, step, sizes, axis);
+  if (!stride && take->action == KILN_DO_TAKE)
+    stride = kiln_size_value(program->group->accesses.at[take->access].layout.strides[take->operand_count - 1], sizes);
+  return llabs(stride);
+}
+
 kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *sizes, kiln_action action) {
   const kiln_shape *domain = &program->expression->domain;
   kiln_axes order = kiln_cpu_axes_in_order(domain->rank);
   const kiln_cpu_step *largest = NULL;
   double most = 1;
   for (const kiln_cpu_step *step = program->steps; step < program->steps + program->step_count; step++) {
-    if (step->instruction.action != action) continue;
+    if (!step->stored || (step->instruction.action == KILN_DO_STORE) != (action == KILN_DO_STORE)) continue;
     double elements = 1;
     for (int axis = 0; axis < domain->rank; axis++)
-      if (step_stride(program, step, sizes, axis)) elements *= (double)kiln_size_value(domain->dims[axis], sizes);
+      if (step_distance(program, step, sizes, axis)) elements *= (double)kiln_size_value(domain->dims[axis], sizes);
     if (elements > most) most = elements, largest = step;
   }
   int taken = action == KILN_DO_LOAD ? axis_of_taken_runs(program, sizes) : -1;
@@ -114,7 +133,7 @@ kiln_axes kiln_cpu_memory_order(const kiln_cpu_program *program, const int64_t *
   /* Axes along which it repeats go outermost. */
   uint64_t keys[KILN_MAX_RANK];
   for (int axis = 0; axis < domain->rank; axis++) {
-    uint64_t stride = largest ? (uint64_t)llabs(step_stride(program, largest, sizes, axis)) : 0;
+    uint64_t stride = largest ? (uint64_t)step_distance(program, largest, sizes, axis) : 0;
     keys[axis] = stride ? stride : axis == taken ? 0 : UINT64_MAX;
     int place = axis;
     for (; place && keys[order.at[place - 1]] < keys[axis]; place--) order.at[place] = order.at[place - 1];

@@ -52,11 +52,10 @@ static kiln_scalar random_scalar(trial *t, kiln_dtype dtype) {
 /* In any order, and perhaps with gaps, reversed axes and repeats, but with stride 1 along `dense_axis`. */
 static int add_access(trial *t, kiln_dtype dtype, kiln_shape shape, int dense_axis, bool written) {
   kiln_access access = {.dtype = dtype, .shape = shape};
-  int order[KILN_MAX_RANK], number = t->group.accesses.count;
+  int order[KILN_MAX_RANK] = {0}, number = t->group.accesses.count;
   bool shuffled = one_in(t, 3), ragged = one_in(t, 3), repeats = !written && one_in(t, 3), empty = false;
   for (int i = 0; i < shape.rank; i++) {
     int place = shuffled ? (int)below(t, i + 1) : i;
-    order[i] = i;
     order[i] = order[place], order[place] = i;
   }
   int64_t stride = dense_axis == ANY_AXIS ? 1 : shape.dims[dense_axis].constant, lowest = 0, highest = 0;
@@ -234,7 +233,7 @@ static void make_three_by_three(trial *t) {
 
 static void make_slide(trial *t) {
   kiln_primitive primitive = one_in(t, 2) ? KILN_CONV : KILN_POOL;
-  make_window(t, primitive, 2 + (int)length(t, 150), 1, 1);
+  make_window(t, primitive, 1 + (int)length(t, PICK(t, 3, 150)), 1, 1);
 }
 
 static void make_attention(trial *t) {
@@ -254,8 +253,7 @@ static void make_attention(trial *t) {
   finish_fused(t, KILN_ATTENTION, t->group.accesses.count, matrices(heads, queries, width));
 }
 
-static void make_rows(trial *t) {
-  kiln_primitive primitive = PICK(t, KILN_REDUCE, KILN_REDUCE, KILN_SOFTMAX, KILN_NORM);
+static void make_row_work(trial *t, kiln_primitive primitive) {
   kiln_shape shape = t->group.prologue.domain = random_shape(t, 1 + (int)below(t, 4), PICK(t, 500, 30000));
   kiln_axis_set axes = (kiln_axis_set)below(t, 1 << shape.rank);
   emit_load(t, &t->group.prologue, one_in(t, 8) ? KILN_FLOAT16 : KILN_FLOAT32);
@@ -269,6 +267,9 @@ static void make_rows(trial *t) {
     if (primitive == KILN_REDUCE && kiln_axis_in(axes, axis)) shape.dims[axis] = kiln_size_of(1);
   finish_fused(t, primitive, 1, shape);
 }
+
+static void make_rows(trial *t) { make_row_work(t, PICK(t, KILN_REDUCE, KILN_REDUCE, KILN_SOFTMAX, KILN_NORM)); }
+static void make_norm(trial *t) { make_row_work(t, KILN_NORM); }
 
 /* ---- Running */
 
@@ -328,7 +329,7 @@ static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(t
     trial t = {kiln_arena_create(arena), (uint64_t)number * 7919};
     make(&t);
     if (kiln_shape_count(&t.group.epilogue.domain).constant) {
-      kiln_scalar *want[KILN_MAX_ACCESSES], *got[KILN_MAX_ACCESSES];
+      kiln_scalar *want[KILN_MAX_ACCESSES] = {0}, *got[KILN_MAX_ACCESSES] = {0};
       int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
       for (int d = 0; d < device_count; d++) {
         assert_int_equal(run_tactic(&t, devices[d], tactic, got), fault);
@@ -350,15 +351,17 @@ TEST(winograd_is_close) { compare(arena, &kiln_cpu_conv, make_three_by_three, 20
 TEST(depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_slide, 300, 0); }
 TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
+TEST(image_norms_are_close) { compare(arena, &kiln_cpu_image_norm, make_norm, 300, 1e-5); }
 
 /* Errors are relative, except that one below `floor` always passes. These are the bounds in docs/cpu.md. */
 TEST(functions_keep_their_error_bounds) {
   static const struct {
     kiln_op op;
     double bound, floor;
-  } cases[] = {{KILN_OP_EXP, 3e-7, 2e-45},  {KILN_OP_LOG, 3e-7, 0},     {KILN_OP_LOG1P, 4e-7, 0},
-               {KILN_OP_TANH, 3e-7, 0},     {KILN_OP_ERF, 3e-7, 2e-45}, {KILN_OP_SIGMOID, 4e-7, 2e-38},
-               {KILN_OP_SILU, 4e-7, 2e-36}, {KILN_OP_GELU, 4e-7, 1e-7}, {KILN_OP_GELU_TANH, 4e-7, 1e-7}};
+  } cases[] = {{KILN_OP_EXP, 3e-7, 2e-45},     {KILN_OP_EXPM1, 6e-7, 0},    {KILN_OP_LOG, 3e-7, 0},
+               {KILN_OP_LOG1P, 4e-7, 0},       {KILN_OP_TANH, 3e-7, 0},     {KILN_OP_ERF, 3e-7, 2e-45},
+               {KILN_OP_SIGMOID, 4e-7, 2e-38}, {KILN_OP_SILU, 4e-7, 2e-36}, {KILN_OP_GELU, 4e-7, 1e-7},
+               {KILN_OP_GELU_TANH, 4e-7, 1e-7}};
   enum { COUNT = 1 << 18 };
   float *x = KILN_NEW(arena, float, COUNT), *y = KILN_NEW(arena, float, COUNT);
   for (uint32_t i = 0; i < COUNT / 2; i++) {
@@ -395,6 +398,7 @@ int main(void) {
       cmocka_unit_test(depthwise_convolutions_and_pools_are_exact),
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),
+      cmocka_unit_test(image_norms_are_close),
       cmocka_unit_test(functions_keep_their_error_bounds),
       cmocka_unit_test(an_unknown_instruction_set_is_refused),
   };

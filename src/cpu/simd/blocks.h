@@ -45,6 +45,7 @@ INLINE void map_block(const kiln_block *block, int arity, lane_function function
   X(ROUND, 1, round_even(a))                                             \
   X(SQRT, 1, square_root(a))                                             \
   X(EXP, 1, exp_of(a))                                                   \
+  X(EXPM1, 1, expm1_of(a))                                               \
   X(LOG, 1, log_of(a))                                                   \
   X(LOG1P, 1, log1p_of(a))                                               \
   X(TANH, 1, tanh_of(a))                                                 \

@@ -1,4 +1,4 @@
-/* Transcendental functions on vectors, without branches or tables. The polynomials are minimax fits over the ranges
+/* Transcendental functions on vectors, without branches or tables. Most polynomials are minimax fits over the ranges
  * named. docs/cpu.md gives the error bounds, and tests/c/test_cpu_tactics.c checks them. */
 #pragma once
 
@@ -46,6 +46,11 @@ INLINE floats exp_of(floats x) {
   floats n = multiply_add(x, splat(LOG2_E), splat(ROUNDER)) - ROUNDER;
   floats half = multiply_add(n, splat(0.5F), splat(ROUNDER));
   return exp_fraction(x, n) * power_of_two(half) * power_of_two(n - (half - ROUNDER) + ROUNDER);
+}
+
+INLINE floats expm1_of(floats x) {
+  floats series = POLYNOMIAL(x, 1 / 40320.0F, 1 / 5040.0F, 1 / 720.0F, 1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 0.5F, 1);
+  return choose(magnitude(x) < 0.5F, x * series, exp_of(x) - 1);
 }
 
 /* With x = m * 2^n and m between sqrt(1/2) and sqrt(2), ln m = 2 atanh((m - 1) / (m + 1)). */

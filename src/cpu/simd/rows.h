@@ -127,6 +127,24 @@ static void norm_columns(float *matrix, int64_t rows, int64_t columns, bool cent
     norm_strip((strip){matrix + at, rows, columns}, rows, centered, epsilon, false);
 }
 
+static void add_moments(float *moments, int64_t pitch, const float *matrix, int64_t rows, int64_t columns) {
+  for (int64_t at = 0; at < columns; at += LANES) {
+    floats shift = load(moments + at), sum = splat(0), squares = splat(0);
+    for (int64_t r = 0; r < rows; r++) {
+      floats x = load(matrix + r * columns + at) - shift;
+      sum += x, squares = multiply_add(x, x, squares);
+    }
+    store(moments + pitch + at, load(moments + pitch + at) + sum);
+    store(moments + 2 * pitch + at, load(moments + 2 * pitch + at) + squares);
+  }
+}
+
+static void standardise(float *matrix, int64_t rows, int64_t columns, const float *means, const float *scales) {
+  for (int64_t r = 0; r < rows; r++, matrix += columns)
+    for (int64_t at = 0; at < columns; at += LANES)
+      store(matrix + at, (load(matrix + at) - load(means + at)) * load(scales + at));
+}
+
 static float score_row(float *row, int64_t length, float scale, const float *bias) {
   floats greatest = splat(-INFINITY);
   int64_t rest = length % LANES, at = 0;

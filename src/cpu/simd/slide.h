@@ -16,7 +16,8 @@ INLINE void slide_tile(kiln_slide_kind kind, const kiln_slide *slide, int64_t pi
   for (const kiln_tap *tap = slide->taps; tap < slide->taps + slide->tap_count; tap++) {
     const float *input = slide->input + (first + tap->input);
     UNROLLED for (int v = 0; v < vectors; v++) {
-      floats weight = kind == KILN_SLIDE_WEIGHTED ? load(slide->weights + channel + tap->weight + v * LANES) : splat(1);
+      floats weight = kind == KILN_SLIDE_WEIGHTED ? load(slide->weights + channel + tap->weight + v * LANES)
+                                                  : splat(kind == KILN_SLIDE_SCALED ? slide->weights[tap->weight] : 1);
       UNROLLED for (int p = 0; p < pixels; p++) {
         const float *at = input + p * step + v * LANES;
         floats x = lanes < LANES ? load_first(at, lanes) : load(at);
@@ -49,6 +50,7 @@ INLINE void slide_pixels(kiln_slide_kind kind, const kiln_slide *slide) {
 static void slide_window(kiln_slide_kind kind, const kiln_slide *slide) {
   switch (kind) {
   case KILN_SLIDE_WEIGHTED: slide_pixels(KILN_SLIDE_WEIGHTED, slide); break;
+  case KILN_SLIDE_SCALED: slide_pixels(KILN_SLIDE_SCALED, slide); break;
   case KILN_SLIDE_SUM: slide_pixels(KILN_SLIDE_SUM, slide); break;
   case KILN_SLIDE_MAXIMUM: slide_pixels(KILN_SLIDE_MAXIMUM, slide); break;
   }
