@@ -189,7 +189,7 @@ kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, 
     KILN_PUSH(arena, profiles.list, profile);
   }
   if (all.count) {
-    profiles.usual = profiles.list.at[0].corners[KILN_BOUND_OPT];
+    profiles.usual = corner_tensors(arena, model, &all.at[0], KILN_BOUND_OPT);
     profiles.usual_is_valid = kiln_ranges_corner_is_valid(&subject, &all.at[0], KILN_BOUND_OPT);
   } else {
     kiln_ranges usual = kiln_ranges_create(&subject, "the default shape", false);
