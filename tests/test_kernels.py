@@ -497,3 +497,11 @@ def test_results_do_not_depend_on_the_thread_count():
         one, five = (tensorkiln.build(model, target="cpu", threads=count).run(inputs) for count in (1, 5))
         for output in one:
             np.testing.assert_array_equal(five[output], one[output], name)
+
+
+def test_a_workspace_limit_gives_up_winograd_before_it_gives_up_vectors():
+    case = CASES["conv-3x3_large_image"]
+    sizes = case.shapes()[0]
+    engine = tensorkiln.build(case.model(sizes), target="cpu", threads=1, workspace_bytes=200_000)
+    assert "reference" not in engine.describe()
+    assert_outputs_close(engine.run(case.feed(sizes)), expected("conv-3x3_large_image")[0], TOLERANCE)

@@ -13,6 +13,7 @@ enum { SHORT_SEGMENT = 8, STAGED_LINES_PER_TASK = 8 };
 typedef struct {
   kiln_cpu_kernel base;
   const float *panels;
+  bool frugal; /* It never uses Winograd's method, whose workspace is the larger. */
 } conv_kernel;
 
 typedef struct {
@@ -232,7 +233,7 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   call->window = kiln_cpu_window_at(group, sizes);
   call->weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], sizes);
   call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
-  if (group->window.groups == 1 && !group->window.direct)
+  if (group->window.groups == 1 && !((const conv_kernel *)out->kernel)->frugal)
     call->winograd = kiln_cpu_winograd_bind(arena, device, &call->window, call->epilogue, bytes);
   if (!call->winograd) *bytes = bind_directly(arena, device, call, group->window.groups);
   if (!out->kernel->packed_accesses)
@@ -240,12 +241,13 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
-  if (kiln_cpu_is_fused(shop, problem->group, KILN_CONV)) kiln_cpu_propose(shop, &kiln_cpu_conv, candidates);
+  for (int frugal = 0; frugal < 2 && kiln_cpu_is_fused(shop, problem->group, KILN_CONV); frugal++)
+    KILN_PUSH(shop->arena, *candidates, (kiln_candidate){.tactic = &kiln_cpu_conv, .config = {{frugal}}});
 }
 
 static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
-  (void)config;
   kiln_kernel *kernel = kiln_cpu_kernel_create(shop, problem->group, sizeof(conv_kernel), run);
+  ((conv_kernel *)kernel)->frugal = config->at[0];
   if (problem->group->accesses.at[KILN_WINDOW_WEIGHTS].constant) kernel->packed_accesses = 1U << KILN_WINDOW_WEIGHTS;
   return kernel;
 }

@@ -140,7 +140,7 @@ static bool is_faster(const kiln_cpu_winograd *plan) {
   double channels = (double)plan->window.channels, filters = (double)plan->filters, tiles = (double)plan->tiles;
   double products = PRODUCTS * tiles * (channels + 8) * filters, edges = 300 * tiles * (channels + filters);
   double filter_transforms = 200 * (double)kiln_ceil_div(plan->tiles, TASK_TILES) * channels * filters;
-  return products + edges + filter_transforms < 0.8 * TAPS * (double)plan->epilogue->rows * channels * filters;
+  return products + edges + filter_transforms < 0.8 * TAPS * (double)plan->epilogue->rows * (channels + 2) * filters;
 }
 
 const kiln_cpu_winograd *kiln_cpu_winograd_bind(kiln_arena *arena, const kiln_device *device,

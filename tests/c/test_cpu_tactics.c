@@ -14,6 +14,7 @@ typedef struct {
   uint64_t seed;
   kiln_group group;
   kiln_value anchor;
+  kiln_config config;
   struct {
     char *memory;
     int64_t count, origin;
@@ -211,7 +212,8 @@ static void make_window(trial *t, kiln_primitive primitive, int groups, int64_t 
 static void make_conv(trial *t) {
   int groups = (int)PICK(t, 1, 1, 1, 2, 3);
   int64_t channels = length(t, 70);
-  make_window(t, KILN_CONV, groups, channels, length(t, channels > 9 ? 15 : 150));
+  t->config.at[0] = 1; /* the direct method */
+  make_window(t, KILN_CONV, groups, channels, length(t, channels > 9 ? 20 : 150));
 }
 
 /* These are large enough for Winograd's method. */
@@ -277,16 +279,17 @@ static void make_norm(trial *t) { make_row_work(t, KILN_NORM); }
 static int run_tactic(trial *t, kiln_device *device, const kiln_tactic *tactic, kiln_scalar **out_values) {
   kiln_workshop shop = {t->arena, device, .packed = {.arena = t->arena}};
   kiln_problem problem = {&t->group};
-  kiln_kernel *kernel = tactic->prepare(&shop, &problem, &(kiln_config){0});
+  kiln_kernel *kernel = tactic->prepare(&shop, &problem, &t->config);
   kernel->tactic = tactic, kernel->group = &t->group;
   kiln_address addresses[KILN_MAX_ACCESSES];
   kiln_call call = {kernel, .addresses = addresses, .fault_code = 1};
   tactic->bind(t->arena, device, NULL, &call);
+  if (!kiln_shape_count(&t->group.epilogue.domain).constant) return 0;
   void *workspace = kiln_cpu_backend.allocate(device, call.workspace_bytes, KILN_MEMORY_HOST);
   kiln_arena_defer(t->arena, free, workspace);
   call.workspace = (kiln_address){0, (intptr_t)memset(workspace, 0xFF, call.workspace_bytes)};
 
-  char *memory[KILN_MAX_ACCESSES];
+  char *memory[KILN_MAX_ACCESSES] = {0};
   for (int i = 0; i < t->group.accesses.count; i++) {
     size_t bytes = (size_t)t->buffers[i].count * kiln_dtype_bytes(t->group.accesses.at[i].dtype);
     memory[i] = t->buffers[i].memory;
@@ -328,17 +331,15 @@ static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(t
   for (long number = 0; number < trials * (rounds ? strtol(rounds, NULL, 10) : 1); number++) {
     trial t = {kiln_arena_create(arena), (uint64_t)number * 7919};
     make(&t);
-    if (kiln_shape_count(&t.group.epilogue.domain).constant) {
-      kiln_scalar *want[KILN_MAX_ACCESSES] = {0}, *got[KILN_MAX_ACCESSES] = {0};
-      int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
-      for (int d = 0; d < device_count; d++) {
-        assert_int_equal(run_tactic(&t, devices[d], tactic, got), fault);
-        for (int i = 0; i < t.group.accesses.count; i++)
-          for (int64_t k = 0; t.buffers[i].written && k < t.buffers[i].count; k++)
-            if (!agree(t.group.accesses.at[i].dtype, got[i][k], want[i][k], tolerance))
-              fail_msg("trial %ld, %s: element %" PRId64 " of access %d is %g, not %g", number,
-                       kiln_cpu_isa(devices[d])->name, k, i, got[i][k].f, want[i][k].f);
-      }
+    kiln_scalar *want[KILN_MAX_ACCESSES] = {0}, *got[KILN_MAX_ACCESSES] = {0};
+    int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
+    for (int d = 0; d < device_count; d++) {
+      assert_int_equal(run_tactic(&t, devices[d], tactic, got), fault);
+      for (int i = 0; i < t.group.accesses.count; i++)
+        for (int64_t k = 0; want[i] && got[i] && k < t.buffers[i].count; k++)
+          if (!agree(t.group.accesses.at[i].dtype, got[i][k], want[i][k], tolerance))
+            fail_msg("trial %ld, %s: element %" PRId64 " of access %d is %g, not %g", number,
+                     kiln_cpu_isa(devices[d])->name, k, i, got[i][k].f, want[i][k].f);
     }
     kiln_arena_destroy(t.arena);
   }
