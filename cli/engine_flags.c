@@ -27,6 +27,8 @@ const flag_group build_flags = {
         {"--bf16", NULL, "The same in bfloat16."},
         {"--tf32", NULL, "Let float32 matrix work use TF32 tensor cores."},
         {"--memPoolSize", "workspace:SIZE", "The most temporary memory for any one kernel: 512 (MiB), 64K, 2GiB."},
+        {"--builderOptimizationLevel", "N", "How many GPU kernels to time: 0 for none, up to 5. Default 3."},
+        {"--timingCacheFile", "FILE", "Take the fastest GPU kernels from this file, and add what is timed now."},
         {"--reference", NULL, "Rewrite and fuse nothing, and run the CPU's plain kernels."},
         {0}}};
 
@@ -116,12 +118,15 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
       {KILN_OPTION_PRECISION, precision(line)},
       {KILN_OPTION_TF32, find_setting(line, "--tf32") != NULL},
       {KILN_OPTION_WORKSPACE_BYTES, workspace_bytes(find_setting(line, "--memPoolSize"))},
+      {KILN_OPTION_OPTIMIZATION_LEVEL, integer_setting(line, "--builderOptimizationLevel", 0, 5, 3)},
       {KILN_OPTION_REFERENCE, find_setting(line, "--reference") != NULL},
   };
   kiln_options *options = create_options();
   for (int i = 0; i < COUNT_OF(values); i++) check(kiln_options_set(options, values[i].option, values[i].value));
   const setting *architecture = find_setting(line, "--gpuArch");
   if (architecture) check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, gpu_architecture(architecture)));
+  const setting *timing_cache = find_setting(line, "--timingCacheFile");
+  if (timing_cache) check(kiln_options_set_timing_cache(options, timing_cache->value));
   report_to_terminal(options, find_setting(line, "--verbose") != NULL);
   if (!is_building) return options;
 

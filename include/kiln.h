@@ -117,18 +117,23 @@ typedef enum { KILN_PRECISION_FP32 = 0, KILN_PRECISION_FP16 = 1, KILN_PRECISION_
 
 /* An engine file keeps the settings marked "built in"; loading ignores them. */
 typedef enum {
-  KILN_OPTION_TARGET = 1,            /* a kiln_target */
-  KILN_OPTION_DEVICE = 2,            /* the GPU's ordinal; default 0 */
-  KILN_OPTION_THREADS = 3,           /* CPU threads; default 0, which is all that the process may use */
-  KILN_OPTION_PRECISION = 4,         /* built in: a kiln_precision */
-  KILN_OPTION_TF32 = 5,              /* built in: 1 lets fp32 matrix work use TF32 tensor cores; default 0 */
-  KILN_OPTION_WORKSPACE_BYTES = 6,   /* built in: most temporary memory for any one kernel; default -1, no limit */
-  KILN_OPTION_REFERENCE = 7,         /* built in: 1 rewrites and fuses nothing, on the CPU's plain kernels; default 0 */
-  KILN_OPTION_GPU_ARCH = 8,          /* such as 90: compile for it with no GPU. The engine can be saved but not run */
-  KILN_OPTION_IGNORE_ENGINE_CODE = 9 /* 1 loads an engine file without trusting the compiled code in it */
+  KILN_OPTION_TARGET = 1,          /* a kiln_target */
+  KILN_OPTION_DEVICE = 2,          /* the GPU's ordinal; default 0 */
+  KILN_OPTION_THREADS = 3,         /* CPU threads; default 0, which is all that the process may use */
+  KILN_OPTION_PRECISION = 4,       /* built in: a kiln_precision */
+  KILN_OPTION_TF32 = 5,            /* built in: 1 lets fp32 matrix work use TF32 tensor cores; default 0 */
+  KILN_OPTION_WORKSPACE_BYTES = 6, /* built in: most temporary memory for any one kernel; default -1, no limit */
+  KILN_OPTION_REFERENCE = 7,       /* built in: 1 rewrites and fuses nothing, on the CPU's plain kernels; default 0 */
+  KILN_OPTION_GPU_ARCH = 8,        /* such as 90: compile for it with no GPU. The engine can be saved but not run */
+  KILN_OPTION_IGNORE_ENGINE_CODE = 9, /* 1 loads an engine file without trusting the compiled code in it */
+  KILN_OPTION_OPTIMIZATION_LEVEL = 10 /* 0 times no GPU kernel while building, and 5 the most; default 3 */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);
+
+/* A file that remembers which GPU kernels were fastest. A build takes its choices from there, and adds the ones that it
+ * makes; the file need not exist yet. NULL, the default, leaves only the cache in the user's own cache folder. */
+KILN_API kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path);
 
 typedef enum { KILN_BOUND_MIN = 0, KILN_BOUND_OPT = 1, KILN_BOUND_MAX = 2 } kiln_bound;
 

@@ -11,6 +11,8 @@ import pytest
 
 BUILD_FOLDER = Path(os.environ.get("KILN_BUILD_DIR", Path(__file__).parents[1] / "build")).resolve()
 sys.path.insert(0, str(BUILD_FOLDER / "python"))
+# Tests neither use the user's cache of kernels nor fill it.
+os.environ.setdefault("KILN_CACHE_DIR", "")
 pytest.register_assert_rewrite("support")
 
 

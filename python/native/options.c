@@ -76,6 +76,13 @@ static PyObject *options_set_strategy(PyObject *Py_UNUSED(module), PyObject *arg
   return none_unless_failed(kiln_options_set_strategy(options, strategy));
 }
 
+static PyObject *options_set_timing_cache(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_options *options;
+  const char *path;
+  if (!PyArg_ParseTuple(args, "O&y", to_options, &options, &path)) return NULL;
+  return none_unless_failed(kiln_options_set_timing_cache(options, path));
+}
+
 PyMethodDef options_functions[] = {
     {"options_create", options_create, METH_VARARGS},
     {"options_set", options_set, METH_VARARGS},
@@ -83,5 +90,6 @@ PyMethodDef options_functions[] = {
     {"options_set_axis", options_set_axis, METH_VARARGS},
     {"options_set_example", options_set_example, METH_VARARGS},
     {"options_set_strategy", options_set_strategy, METH_VARARGS},
+    {"options_set_timing_cache", options_set_timing_cache, METH_VARARGS},
     {0},
 };

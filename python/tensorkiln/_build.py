@@ -2,9 +2,9 @@
 
 import enum
 import functools
+import os
 import logging
 import operator
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -42,6 +42,7 @@ class _Option(enum.IntEnum):
     REFERENCE = 7
     GPU_ARCH = 8
     IGNORE_ENGINE_CODE = 9
+    OPTIMIZATION_LEVEL = 10
 
 
 def build(
@@ -58,6 +59,8 @@ def build(
     strategy: Strategy = "range",
     workspace_bytes: int | None = None,
     reference: bool = False,
+    optimization_level: int | None = None,
+    timing_cache: Path | None = None,
     gpu_arch: int | None = None,
     data_folder: Path | None = None,
     log: Log | None = None,
@@ -78,6 +81,8 @@ def build(
         strategy: How the examples become profiles.
         workspace_bytes: The most temporary memory for any one kernel.
         reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
+        optimization_level: How many GPU kernels to time: 0 for none, up to 5. By default 3.
+        timing_cache: A file that remembers the fastest GPU kernels. It need not exist yet.
         gpu_arch: Such as 90, to compile with no GPU. The engine can be saved but not run.
         data_folder: Where the external data of a model in memory is.
         log: Called with a `logging` level and a message; by default they go to the logger "tensorkiln".
@@ -89,6 +94,9 @@ def build(
     _set(options, _Option.WORKSPACE_BYTES, workspace_bytes)
     _set(options, _Option.REFERENCE, reference)
     _set(options, _Option.GPU_ARCH, gpu_arch)
+    _set(options, _Option.OPTIMIZATION_LEVEL, optimization_level)
+    if timing_cache is not None:
+        _native.options_set_timing_cache(options, os.fsencode(timing_cache))
     _set_shapes(options, shapes)
     _set_dims(options, dims)
     _set_examples(options, examples, functools.cache(lambda: _shape_inputs(model, data_folder)))

@@ -83,8 +83,9 @@ static double queue_milliseconds_between(kiln_queue *queue, int first_mark, int 
   return 1e3 * (marks[second_mark] - marks[first_mark]);
 }
 
-static kiln_recording *record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count) {
-  (void)queue;
+static kiln_recording *record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count,
+                              const kiln_parents *parents) {
+  (void)queue, (void)parents;
   kiln_recording *recording = KILN_NEW(arena, kiln_recording, 1);
   *recording = (kiln_recording){calls, count};
   return recording;

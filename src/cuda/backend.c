@@ -92,6 +92,8 @@ static kiln_device *open_device(kiln_arena *arena, const kiln_device_request *re
     leave(&gpu->base);
     kiln_driver_check(result, "cuStreamCreate");
   }
+  gpu->base.kind =
+      kiln_sprintf(arena, "sm_%d, %d SMs%s", gpu->arch, gpu->multiprocessors, gpu->hopper ? ", wgmma" : "");
   gpu->base.threads = kiln_threads_create(arena, request->threads);
   return &gpu->base;
 }
@@ -197,6 +199,7 @@ const kiln_backend kiln_cuda_backend = {
     .target = KILN_TARGET_CUDA,
     .tactics = tactics,
     .specialises = true,
+    .tunes = true,
     .open = open_device,
     .enter = enter,
     .leave = leave,

@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cache.h"
 #include "cuda/cuda.h"
+
+#define CACHE_KIND "kernels"
 
 enum { MOST_FILES = 64 };
 
@@ -69,7 +72,10 @@ static void compile_missing(const kiln_workshop *shop, job *j) {
   if (j->cancelled) kiln_raise(KILN_CANCELLED, "the build was cancelled");
   KILN_EACH(each, j->missing) {
     const unit *u = *each;
-    if (u->entry.code.size) continue;
+    if (u->entry.code.size) {
+      kiln_cache_write(shop->scratch, shop->cache_folder, CACHE_KIND, u->entry.key, u->entry.code);
+      continue;
+    }
     kiln_log(shop->reporter, KILN_LOG_VERBOSE, "the kernel that did not compile:\n%s", u->kernel->source);
     kiln_raise(KILN_DEVICE_ERROR,
                "NVRTC could not compile a '%s' kernel for %s; use an NVRTC that knows this GPU, or report "
@@ -124,10 +130,10 @@ void kiln_cuda_compile(kiln_workshop *shop, kiln_kernel *const *kernels, int cou
     void **slot = kiln_table_slot(&units, entry.key, sizeof entry.key);
     if (!*slot) {
       const kiln_bytes *code = kiln_table_find(&codes, entry.key, sizeof entry.key);
-      if (code) entry.code = *code;
+      entry.code = code ? *code : kiln_cache_read(scratch, shop->cache_folder, CACHE_KIND, entry.key);
       *slot = kiln_duplicate(scratch, &(unit){kernel, entry}, sizeof(unit));
       kiln_arena_defer(scratch, free_results, *slot);
-      if (!code) KILN_PUSH(scratch, j.missing, *slot);
+      if (!entry.code.size) KILN_PUSH(scratch, j.missing, *slot);
     }
     of_kernel[i] = *slot;
   }

@@ -1,5 +1,7 @@
 #include "cuda/matrices.h"
 
+#include <string.h>
+
 #include "graph/reference.h"
 #include "plan/memory.h"
 
@@ -62,8 +64,8 @@ void *kiln_arrange_weights(kiln_arena *arena, const kiln_access *access, kiln_ax
 
 void kiln_load_weights(kiln_workshop *shop, kiln_cuda_kernel *kernel, int form, kiln_packer pack) {
   const kiln_value *constant = kernel->base.group->accesses.at[1].constant;
-  uintptr_t key[] = {(uintptr_t)constant, (uintptr_t)kernel->base.tactic, (uintptr_t)form};
-  void **slot = kiln_table_slot(&shop->packed, key, sizeof key);
+  const char *how = kiln_sprintf(shop->scratch, "%s %d", kernel->base.tactic->name, form);
+  void **slot = kiln_packed_slot(shop, constant, how, strlen(how));
   if (!*slot) {
     kiln_arena *scratch = kiln_arena_create(shop->arena);
     kiln_bytes packed = pack(scratch, kernel);

@@ -116,9 +116,11 @@ static void define_epilogue(kiln_source *source, const kiln_matrices *m, const k
   kiln_define_expression(source, &group->epilogue, &coordinates);
 }
 
-static const char *describe(kiln_arena *arena, const kiln_tiling *t) {
+static const char *describe(kiln_arena *arena, kiln_product_sizes sizes, const kiln_tiling *t) {
   static const char *const maths[] = {"fma", "mma", "wgmma"}, *const loaders[] = {"gather", "cp.async", "tma"};
   kiln_text text = {.arena = arena};
+  if (sizes.batch > 1) kiln_print(&text, "%" PRId64 " of ", sizes.batch);
+  kiln_print(&text, "%" PRId64 "x%" PRId64 "x%" PRId64 " in ", sizes.rows, sizes.columns, sizes.depth);
   kiln_print(&text, "%dx%d/%d %s %s, %d stages", t->bm, t->bn, t->warps_n, maths[t->math], loaders[t->a_loader],
              t->stages);
   if (t->split > 1) kiln_print(&text, ", split %d", t->split);
@@ -132,7 +134,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   const kiln_matrices *m = &kernel->matrices;
   const kiln_tiling *tiling = memcpy(&kernel->tiling, config, sizeof kernel->tiling);
   kernel->matrices = kiln_matrices_of(problem->group);
-  kernel->base.base.detail = describe(shop->arena, tiling);
+  kernel->base.base.detail = describe(shop->arena, kiln_product_measure(m, problem->likely), tiling);
   kernel->base.base.packed_accesses = kiln_b_loader(m) == KILN_PREPACKED ? 1 << 1 : 0;
   kernel->base.shared_bytes = kiln_product_shared_bytes(tiling);
   if (tiling->a_loader == KILN_BY_TENSOR_MAP) kernel->base.encode = kiln_product_encode;

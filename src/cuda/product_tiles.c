@@ -33,7 +33,9 @@ static double estimate(const search *s, const kiln_tiling *t) {
 
   double finishing = area / t->split * (0.1 + 0.5 / warps) + (t->split > 1 ? 600 + area / 8 : 0);
   bool shares_sm = 2 * kiln_product_shared_bytes(t) <= s->gpu->shared_bytes;
-  double gap = t->resident ? 100 : shares_sm ? 500 : 1500;
+  double gap = t->resident || (rounds + 1) * kiln_product_shared_bytes(t) <= s->gpu->shared_bytes ? 100
+               : shares_sm                                                                        ? 500
+                                                                                                  : 1500;
   /* A block that leaves no room keeps the next kernel from starting early. */
   double crowding = !shares_sm && 2 * blocks > sms ? 400 : 0;
   return rounds * (steps * step + finishing * (rounds > 1 && shares_sm ? 0.6 : 1)) + (rounds - 1) * gap + crowding;
@@ -91,6 +93,29 @@ static void add_tiles(const search *s, kiln_tiling t) {
   }
 }
 
+/* The model is rough, so the few candidates that get timed should not all be alike. */
+static void diversify(kiln_candidates *candidates) {
+  enum { MOST_TIMED = 24 };
+  for (int place = 1; place < KILN_MIN(candidates->count, MOST_TIMED); place++) {
+    int best = place;
+    double least = 0;
+    for (int i = place; i < candidates->count; i++) {
+      kiln_tiling own, other;
+      memcpy(&own, &candidates->at[i].config, sizeof own);
+      double cost = candidates->at[i].cost;
+      for (int k = 0; k < place; k++) {
+        memcpy(&other, &candidates->at[k].config, sizeof other);
+        cost *= 1 + 0.08 * (own.bm == other.bm && own.bn == other.bn) +
+                0.04 * (own.split == other.split && own.resident == other.resident && own.bm == other.bm);
+      }
+      if (i == place || cost < least) least = cost, best = i;
+    }
+    kiln_candidate moved = candidates->at[best];
+    memmove(&candidates->at[place + 1], &candidates->at[place], (size_t)(best - place) * sizeof moved);
+    candidates->at[place] = moved;
+  }
+}
+
 void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
   const kiln_group *group = problem->group;
   const kiln_value *anchor = group->anchor;
@@ -112,4 +137,5 @@ void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln
   if (s.gpu->hopper && kiln_allows_tensor_map(&s.matrices)) t.a_loader = KILN_BY_TENSOR_MAP;
   add_tiles(&s, t);
   kiln_sort_candidates(candidates);
+  diversify(candidates);
 }

@@ -87,20 +87,29 @@ static void destroy_graph(void *resource) {
 
 static bool has_dependent_launch(const kiln_queue *queue) { return kiln_gpu(queue->device)->arch >= 90; }
 
-static void build_graph(kiln_recording *recording, const kiln_queue *queue) {
+static void build_graph(kiln_arena *arena, kiln_recording *recording, const kiln_queue *queue,
+                        const kiln_parents *parents) {
   cuda_edge edge = {0};
   if (has_dependent_launch(queue))
     edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
   KILN_CUDA(cuGraphCreate, &recording->graph, 0);
+  const kiln_call *calls = recording->nodes.at[0].call;
+  void **last_of_call = KILN_NEW(arena, void *, recording->nodes.count);
   KILN_EACH(n, recording->nodes) {
     KILN_CUDA(cuGraphAddKernelNode, &n->handle, recording->graph, NULL, 0, &n->launch);
-    if (n != recording->nodes.at)
+    ptrdiff_t number = n->call - calls;
+    if (parents && !last_of_call[number])
+      KILN_EACH(parent, parents[number])
+        KILN_CUDA(cuGraphAddDependencies, recording->graph, &last_of_call[*parent], &n->handle, &edge, 1);
+    else if (n != recording->nodes.at)
       KILN_CUDA(cuGraphAddDependencies, recording->graph, &n[-1].handle, &n->handle, &edge, 1);
+    last_of_call[number] = n->handle;
   }
   KILN_CUDA(cuGraphInstantiateWithFlags, &recording->executable, recording->graph, 0);
 }
 
-kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count) {
+kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count,
+                                 const kiln_parents *parents) {
   kiln_recording *recording = KILN_NEW(arena, kiln_recording, 1);
   for (const kiln_call *call = calls; call < calls + count; call++) {
     for (int phase = 0; phase < KILN_MOST_PHASES; phase++)
@@ -112,7 +121,7 @@ kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kil
   recording->addresses = KILN_NEW(arena, void *, recording->slots.count);
   link_weights(recording);
   kiln_arena_defer(arena, destroy_graph, recording);
-  if (recording->nodes.count > 1) build_graph(recording, queue);
+  if (recording->nodes.count > 1) build_graph(arena, recording, queue, parents);
   return recording;
 }
 

@@ -2,7 +2,9 @@
 #include "engine/engine.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/cache.h"
 #include "onnx/onnx.h"
 
 kiln_status kiln_null_argument(const char *function) {
@@ -90,6 +92,10 @@ static void open_device(kiln_engine *engine, kiln_target built_for) {
   engine->target = engine->device->backend->target;
 }
 
+static const char *device_kind(const kiln_engine *engine) {
+  return engine->device->kind ? engine->device->kind : engine->device->name;
+}
+
 static void read_model(kiln_arena *arena, void *user) {
   const job *j = user;
   kiln_engine *engine = j->engine;
@@ -100,6 +106,7 @@ static void read_model(kiln_arena *arena, void *user) {
   else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
 
   kiln_target built_for = KILN_TARGET_AUTO;
+  const char *tuned_for = NULL;
   if (j->parsed) {
     engine->model = j->parsed;
     if (j->known_code) engine->known_code = *j->known_code;
@@ -108,6 +115,9 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->model = contents.model;
     engine->options->recipe = contents.recipe;
     built_for = contents.target;
+    engine->known_choices = contents.choices;
+    tuned_for = contents.device;
+    engine->options->optimization_level = 0; /* Loading never tunes. */
     if (!engine->options->ignore_engine_code) engine->known_code = contents.code;
   } else {
     engine->model = j->path ? kiln_onnx_read_file(arena, file, j->path)
@@ -116,6 +126,10 @@ static void read_model(kiln_arena *arena, void *user) {
   kiln_model_check_operators(arena, engine->model);
   kiln_progress(&engine->options->reporter, "Reading", 1, 1);
   open_device(engine, built_for);
+  if (!tuned_for || strcmp(tuned_for, device_kind(engine)) != 0) engine->known_choices.count = 0;
+  engine->cache_folder = kiln_cache_folder(arena);
+  engine->timing_cache =
+      kiln_timing_cache_open(arena, engine->options->timing_cache, engine->cache_folder, device_kind(engine));
 }
 
 static void compile(kiln_arena *scratch, void *user) {
@@ -123,6 +137,8 @@ static void compile(kiln_arena *scratch, void *user) {
   kiln_engine *engine = user;
   double start = kiln_seconds();
   kiln_engine_compile(engine);
+  kiln_timing_cache_save(engine->timing_cache);
+  engine->timing_cache = NULL;
   kiln_log(&engine->options->reporter, KILN_LOG_INFO, "prepared %d nodes for %s in %.3f s",
            engine->model->graph.nodes.count, engine->device->name, kiln_seconds() - start);
 }
@@ -191,6 +207,7 @@ static void add_narrowed(void *user, const kiln_weight *weight, kiln_dtype dtype
 }
 
 static void add_code(saving *s, const kiln_variant *variant) {
+  KILN_EACH(choice, variant->program->choices) KILN_PUSH(s->arena, s->contents.choices, *choice);
   KILN_EACH(entry, variant->program->code) KILN_PUSH(s->arena, s->contents.code, *entry);
 }
 
@@ -199,7 +216,7 @@ static void save(kiln_arena *scratch, void *user) {
   kiln_engine *engine = s->engine;
   s->arena = scratch;
   s->contents =
-      (kiln_engine_file){engine->model, engine->options->recipe, engine->target, .device = engine->device->name};
+      (kiln_engine_file){engine->model, engine->options->recipe, engine->target, .device = device_kind(engine)};
   if (engine->first) {
     kiln_find_narrowed_weights(scratch, engine->first->graph, add_narrowed, s);
     add_code(s, engine->first);

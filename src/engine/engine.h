@@ -31,6 +31,9 @@ struct kiln_engine {
   kiln_input_role *roles;
   kiln_profiles profiles;
   kiln_code_cache known_code;
+  kiln_choices known_choices;
+  const char *cache_folder;
+  kiln_timing_cache *timing_cache; /* only while it is built */
   kiln_tensor *input_types, *output_types;
   int64_t *index_limits;
   kiln_variant *first; /* NULL if the model has pinned inputs */

@@ -3,15 +3,7 @@
 #pragma once
 
 #include "engine/options.h"
-#include "plan/backend.h"
-
-/* The tactic that was chosen for a group, by a hash of the problem. */
-typedef struct {
-  uint64_t problem;
-  const char *tactic;
-  kiln_config config;
-} kiln_choice;
-typedef KILN_LIST(kiln_choice) kiln_choices;
+#include "plan/timing_cache.h"
 
 /* A weight that the engine uses only after rounding it to `dtype`, and so is stored in that type. */
 typedef struct {
@@ -28,7 +20,7 @@ typedef struct {
   kiln_narrowed_weights narrowed; /* writing only; a weight that is read back has its `data_dtype` set */
 
   /* The cache. Reading leaves it empty if another release wrote it. */
-  const char *device; /* the name of the device that the choices were made for */
+  const char *device; /* the kind of device that the choices were made for */
   kiln_choices choices;
   kiln_code_cache code;
 } kiln_engine_file;

@@ -4,10 +4,11 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "plan/program.h"
 
 enum { MOST_PROFILES = 1024, MOST_EXAMPLES = 1 << 16, MOST_THREADS = 4096 };
 
-static const kiln_options defaults = {.recipe = {.workspace_bytes = -1}};
+static const kiln_options defaults = {.recipe = {.workspace_bytes = -1}, .optimization_level = KILN_DEFAULT_LEVEL};
 
 static const char *copy_name(kiln_arena *arena, const char *name) { return kiln_string(arena, name, strlen(name)); }
 
@@ -26,6 +27,7 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   if (!options) options = &defaults;
   kiln_options *copy = kiln_duplicate(arena, options, sizeof *options);
   copy->arena = arena;
+  if (options->timing_cache) copy->timing_cache = copy_name(arena, options->timing_cache);
   kiln_recipe *recipe = &copy->recipe;
   recipe->shapes = defaults.recipe.shapes;
   recipe->axes = defaults.recipe.axes;
@@ -76,7 +78,8 @@ static const struct {
     [KILN_OPTION_REFERENCE] = {"the reference switch", 0, 1, "0 or 1"},
     [KILN_OPTION_GPU_ARCH] = {"the GPU architecture", 50, 999,
                               "a number such as 90 for sm_90, or 0 for this machine's"},
-    [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"}};
+    [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"},
+    [KILN_OPTION_OPTIMIZATION_LEVEL] = {"the optimization level", 0, KILN_HIGHEST_LEVEL, "0 to 5"}};
 
 kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value) {
   if (!options) return null_argument(__func__);
@@ -95,9 +98,18 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   case KILN_OPTION_WORKSPACE_BYTES: options->recipe.workspace_bytes = value; break;
   case KILN_OPTION_REFERENCE: options->recipe.reference = value; break;
   case KILN_OPTION_GPU_ARCH: options->gpu_arch = (int)value; break;
+  case KILN_OPTION_OPTIMIZATION_LEVEL: options->optimization_level = (int)value; break;
   case KILN_OPTION_IGNORE_ENGINE_CODE: options->ignore_engine_code = value; break;
   }
   return KILN_OK;
+}
+
+kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path) {
+  if (!options) return null_argument(__func__);
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  options->timing_cache = path ? copy_name(options->arena, path) : NULL;
+  return kiln_trap_end(&trap);
 }
 
 kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strategy) {

@@ -38,6 +38,8 @@ struct kiln_options {
   kiln_target target;
   int device, threads, gpu_arch;
   bool ignore_engine_code;
+  int optimization_level;
+  const char *timing_cache; /* a path, or NULL */
   kiln_reporter reporter;
 };
 

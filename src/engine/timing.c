@@ -44,7 +44,7 @@ static double time_call(kiln_context *context, const kiln_call *call, int count)
   kiln_arena *arena = kiln_arena_create(context->messages);
   kiln_call *calls = KILN_NEW(arena, kiln_call, count);
   for (int i = 0; i < count; i++) calls[i] = *call;
-  kiln_recording *recording = backend->record(arena, queue, calls, count);
+  kiln_recording *recording = backend->record(arena, queue, calls, count, NULL);
   if (backend->queue_wait) backend->replay(queue, recording, context->execution->frame->slots);
   backend->queue_mark(queue, 0);
   backend->replay(queue, recording, context->execution->frame->slots);

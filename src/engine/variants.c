@@ -64,7 +64,11 @@ static kiln_program_request request_for(const kiln_engine *engine) {
       recipe->tf32,
       recipe->workspace_bytes,
       &engine->known_code,
-      engine->first && engine->first->program ? engine->first->program->packed : NULL};
+      engine->first && engine->first->program ? engine->first->program->packed : NULL,
+      .cache_folder = engine->cache_folder,
+      .choices = &engine->known_choices,
+      .timing_cache = engine->timing_cache,
+      .level = engine->timing_cache ? engine->options->optimization_level : 0};
 }
 
 /* ---- At build */

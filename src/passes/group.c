@@ -67,6 +67,46 @@ void kiln_group_mark_symbols(kiln_arena *scratch, const kiln_group *group, bool 
   map_sizes(scratch, group, mark_size, used);
 }
 
+uint64_t kiln_group_written(const kiln_group *group) {
+  uint64_t written = group->plain ? UINT64_C(1) << (group->accesses.count - 1) : 0;
+  KILN_EACH(instruction, group->epilogue.code)
+    if (instruction->action == KILN_DO_STORE) written |= UINT64_C(1) << instruction->access;
+  return written;
+}
+
+typedef struct {
+  const int64_t *sizes;
+  uint64_t hash;
+} hasher;
+
+#define HASH(h, ...) ((h)->hash = kiln_hash((int64_t[]){__VA_ARGS__}, sizeof((int64_t[]){__VA_ARGS__}), (h)->hash))
+
+static void hash_size(kiln_size *size, void *user) {
+  hasher *h = user;
+  HASH(h, kiln_size_value(*size, h->sizes), kiln_size_is_constant(*size));
+}
+
+uint64_t kiln_group_hash(kiln_arena *scratch, const kiln_group *group, const int64_t *sizes, uint64_t seed) {
+  hasher h = {sizes, seed};
+  /* Of an offset, only the alignment matters. */
+  kiln_group *aligned = map_sizes(scratch, group, hash_size, &(hasher){sizes});
+  KILN_EACH(access, aligned->accesses) {
+    access->layout.offset = kiln_size_of(
+        kiln_size_divisible(access->layout.offset, 16) ? 0 : kiln_size_value(access->layout.offset, sizes) % 16);
+    HASH(&h, access->dtype, access->shape.rank, access->constant != NULL);
+  }
+  map_sizes(scratch, aligned, hash_size, &h);
+  const kiln_value *anchor = group->anchor;
+  if (anchor) HASH(&h, anchor->primitive, anchor->operand_dtype, group->window.groups, group->window.how);
+  if (anchor && anchor->primitive >= KILN_REDUCE && anchor->primitive <= KILN_NORM)
+    HASH(&h, anchor->as.reduce.axes, anchor->as.reduce.how);
+  for (int i = 0; i < KILN_MAX_SPATIAL; i++)
+    HASH(&h, group->window.taps[i], group->window.stride[i], group->window.dilation[i], group->window.spread[i]);
+  KILN_EACH(instruction, group->prologue.code) HASH(&h, instruction->action, instruction->op, instruction->dtype);
+  KILN_EACH(instruction, group->epilogue.code) HASH(&h, instruction->action, instruction->op, instruction->dtype);
+  return h.hash;
+}
+
 static const char *anchor_name(const kiln_value *anchor) {
   static const char *const reductions[] = {"sum", "product", "maximum", "minimum", "argmax", "argmin"};
   if (anchor->primitive == KILN_MAP) return kiln_op_name(anchor->as.op);

@@ -87,5 +87,11 @@ kiln_group *kiln_group_specialise(kiln_arena *arena, const kiln_group *group, co
 /* Sets used[n] for every symbol n in the group's sizes. */
 void kiln_group_mark_symbols(kiln_arena *scratch, const kiln_group *group, bool *used);
 
+/* Bit i is set if the group writes access i. */
+uint64_t kiln_group_written(const kiln_group *group);
+
+/* Equal for groups that the same kernels compute equally fast. Engine files and timing caches store it. */
+uint64_t kiln_group_hash(kiln_arena *scratch, const kiln_group *group, const int64_t *sizes, uint64_t seed);
+
 /* Such as "conv+add+silu". */
 const char *kiln_group_summary(kiln_arena *arena, const kiln_group *group);

@@ -24,6 +24,7 @@ typedef struct {
   int64_t memory_bytes;
   bool offline; /* It only compiles: see KILN_OPTION_GPU_ARCH. */
   kiln_threads *threads;
+  const char *kind; /* Devices of one kind are fastest with the same kernels. NULL if the backend is not tuned. */
 } kiln_device;
 
 typedef struct {
@@ -41,6 +42,7 @@ typedef struct {
   kiln_table packed;           /* see kiln_packed_slot */
   const kiln_table *inherited; /* that of a program which outlives this one, or NULL */
   kiln_arena *scratch;         /* lasts until the kernels are loaded */
+  const char *cache_folder;    /* see base/cache.h */
 } kiln_workshop;
 
 /* Lets the kernels of an engine share a packed constant. The slot holds NULL unless the constant has been packed in the
@@ -120,6 +122,9 @@ typedef struct {
 } kiln_code_entry;
 typedef KILN_LIST(kiln_code_entry) kiln_code_cache;
 
+/* The earlier calls that one call must wait for. */
+typedef KILN_LIST(int) kiln_parents;
+
 typedef struct kiln_recording kiln_recording;
 
 struct kiln_backend {
@@ -127,6 +132,7 @@ struct kiln_backend {
   kiln_target target;
   const kiln_tactic *const *tactics; /* in order of preference; ends with NULL */
   bool specialises;                  /* Kernels are faster if they are prepared for constant sizes. */
+  bool tunes;                        /* Candidates are worth timing, and independent calls can run side by side. */
 
   kiln_device *(*open)(kiln_arena *arena, const kiln_device_request *request);
   /* Bracket every use of the device by a thread; `leave` does not raise. Both may be NULL. */
@@ -152,8 +158,10 @@ struct kiln_backend {
   void (*queue_mark)(kiln_queue *queue, int mark);
   double (*queue_milliseconds_between)(kiln_queue *queue, int first_mark, int second_mark);
 
-  /* Prepares calls, which outlive the result, to be launched in order. */
-  kiln_recording *(*record)(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count);
+  /* Prepares calls, which outlive the result, to be launched in order. With `parents`, which has a list for each call,
+   * only that much of the order must be kept. */
+  kiln_recording *(*record)(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count,
+                            const kiln_parents *parents);
   /* The slots' addresses may differ from one replay to the next. */
   void (*replay)(kiln_queue *queue, kiln_recording *recording, void *const *slots);
 };

@@ -32,6 +32,18 @@ static void address_call(const kiln_binding *binding, kiln_call *call) {
   }
 }
 
+static kiln_parents *find_parents(kiln_arena *arena, const kiln_order *order, const bool *runs, const int *call_of) {
+  kiln_arena *scratch = kiln_arena_create(arena);
+  kiln_parents *parents = KILN_NEW(arena, kiln_parents, order->count);
+  int *steps = KILN_NEW(scratch, int, order->count);
+  for (int step = 0; step < order->count; step++) {
+    int count = runs[step] ? kiln_order_parents(scratch, order, step, steps) : 0;
+    for (int i = 0; i < count; i++) KILN_PUSH(arena, parents[call_of[step]], call_of[steps[i]]);
+  }
+  kiln_arena_destroy(scratch);
+  return parents;
+}
+
 kiln_binding *kiln_binding_create(kiln_arena *arena, const kiln_program *program, const kiln_schedule *schedule,
                                   int stage, const int64_t *symbols, const int64_t *sizes, const kiln_binding *setup) {
   const kiln_stage *work = setup ? &schedule->stages.at[stage] : &schedule->setup;
@@ -56,14 +68,24 @@ kiln_binding *kiln_binding_create(kiln_arena *arena, const kiln_program *program
     if (per_shape) spans[i] = (kiln_span){binding->bytes[i], 0, work->steps.count};
     else if (!buffer->slot) spans[i] = (kiln_span){binding->bytes[i], buffer->first_step, buffer->last_step};
   }
-  int shape = kiln_program_find_shape(program, symbols);
+  int shape = kiln_program_find_shape(program, symbols), *call_of = KILN_NEW(scratch, int, work->steps.count);
+  bool *runs = KILN_NEW(scratch, bool, work->steps.count);
   for (int i = 0; i < work->steps.count; i++) {
-    if (is_empty(kiln_group_domain(work->steps.at[i].group), sizes)) continue;
+    runs[i] = !is_empty(kiln_group_domain(work->steps.at[i].group), sizes);
+    if (!runs[i]) continue;
+    call_of[i] = binding->call_count;
     bind_step(binding, program, &work->steps.at[i], shape);
-    spans[buffer_count + binding->call_count - 1] =
-        (kiln_span){binding->calls[binding->call_count - 1].workspace_bytes, i, i};
+    spans[buffer_count + call_of[i]] = (kiln_span){binding->calls[call_of[i]].workspace_bytes, i, i};
   }
-  binding->scratch_bytes = kiln_pack_spans(scratch, spans, buffer_count + binding->call_count);
+  const kiln_order *order =
+      setup && program->branches[KILN_MAX(shape, 0)] ? kiln_order_create(scratch, schedule, work, runs, sizes) : NULL;
+  if (order) binding->parents = find_parents(arena, order, runs, call_of);
+  for (int i = 0; order && i < work->steps.count; i++) {
+    if (!runs[i]) continue;
+    KILN_EACH(access, work->steps.at[i].group->accesses) kiln_span_add_user(scratch, &spans[access->buffer], order, i);
+    kiln_span_add_user(scratch, &spans[buffer_count + call_of[i]], order, i);
+  }
+  binding->scratch_bytes = kiln_pack_spans(scratch, spans, buffer_count + binding->call_count, order);
 
   for (int i = 0; i < buffer_count; i++) {
     const kiln_buffer *buffer = &schedule->buffers.at[i];

@@ -11,6 +11,7 @@ typedef struct kiln_binding {
   size_t scratch_bytes;    /* For the setup stage, this is the memory behind KILN_SLOT_PER_SHAPE. */
   kiln_call *calls;
   int call_count;
+  const kiln_parents *parents; /* for each call; NULL if they run in a single line */
 
   /* The executor's. */
   kiln_recording *recording;

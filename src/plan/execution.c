@@ -132,7 +132,8 @@ static kiln_binding *make_binding(kiln_arena *arena, kiln_execution *execution, 
   kiln_binding *binding = kiln_binding_create(arena, execution->program, schedule, stage, symbols, sizes,
                                               stage < 0 ? NULL : execution->setups);
   if (binding->call_count)
-    binding->recording = runner->device->backend->record(arena, runner->queue, binding->calls, binding->call_count);
+    binding->recording =
+        runner->device->backend->record(arena, runner->queue, binding->calls, binding->call_count, binding->parents);
   if (stage < 0) compute_per_shape(execution, frame, binding);
   return binding;
 }

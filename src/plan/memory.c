@@ -50,8 +50,25 @@ static int larger_first(const void *left, const void *right) {
   return a < b ? -1 : a > b;
 }
 
+void kiln_span_add_user(kiln_arena *arena, kiln_span *span, const kiln_order *order, int step) {
+  const uint64_t *ancestors = kiln_ancestors(order, step);
+  if (!span->users) {
+    span->users = KILN_NEW(arena, uint64_t, order->words);
+    span->predecessors = kiln_duplicate(arena, ancestors, (size_t)order->words * sizeof *ancestors);
+  }
+  kiln_set_add(span->users, step);
+  for (int w = 0; w < order->words; w++) span->predecessors[w] &= ancestors[w];
+}
+
+static bool ends_before(const kiln_span *a, const kiln_span *b, const kiln_order *order) {
+  if (a->last_step >= b->first_step) return false;
+  for (int w = 0; a->users && b->users && w < order->words; w++)
+    if (a->users[w] & ~b->predecessors[w]) return false;
+  return true;
+}
+
 /* Largest first, each into the lowest gap that holds it. */
-size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count) {
+size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count, const kiln_order *order) {
   kiln_span **by_size = KILN_NEW(scratch, kiln_span *, count), **by_offset = KILN_NEW(scratch, kiln_span *, count);
   int waiting = 0;
   for (int i = 0; i < count; i++) {
@@ -66,7 +83,7 @@ size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count) {
     kiln_span *span = by_size[placed];
     for (int i = 0; i < placed; i++) {
       const kiln_span *other = by_offset[i];
-      if (other->last_step < span->first_step || span->last_step < other->first_step) continue;
+      if (ends_before(other, span, order) || ends_before(span, other, order)) continue;
       if (span->offset + span->bytes <= other->offset) break;
       span->offset = KILN_MAX(span->offset, other->offset + other->bytes);
     }

@@ -1,7 +1,7 @@
 /* Device memory: blocks that grow, and the packing of temporaries into one of them. */
 #pragma once
 
-#include "plan/schedule.h"
+#include "plan/order.h"
 
 enum { KILN_BUFFER_ALIGNMENT = 256 };
 
@@ -17,7 +17,11 @@ typedef struct {
   size_t bytes;
   int first_step, last_step;
   size_t offset;
+  /* If steps run side by side: those that use it, and those that end before any of them begins. */
+  uint64_t *users, *predecessors;
 } kiln_span;
 
-/* Sets the offsets so that spans that live at the same time do not overlap. Returns the total. */
-size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count);
+/* Sets the offsets so that spans that live at the same time do not overlap. `order` may be NULL. Returns the total. */
+size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count, const kiln_order *order);
+/* Adds a user to a span whose steps run in `order`. */
+void kiln_span_add_user(kiln_arena *arena, kiln_span *span, const kiln_order *order, int step);

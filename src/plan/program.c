@@ -1,14 +1,26 @@
 /* Chooses a tactic for each group, and takes the kernels through their phases. */
 #include "plan/program.h"
 
+#include <string.h>
+
 #include "plan/memory.h"
+#include "plan/tuner.h"
+
+/* Choices are stored for groups; this stands for the one choice that is made for a whole shape. */
+#define BRANCHES_TACTIC "branches"
 
 typedef struct {
   kiln_program *program;
   kiln_workshop *shop;
   kiln_arena *scratch;
   const int64_t **sizes; /* for each of the request's shapes */
+  kiln_table stored;     /* the request's choices, by problem */
+
+  /* Of one round of choosing. */
   KILN_LIST(kiln_kernel *) kernels;
+  kiln_table chosen, contest_of; /* by problem */
+  kiln_contests contests;
+  uint64_t *shape_keys; /* a hash of all the problems at each shape */
 } builder;
 
 int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols) {
@@ -48,27 +60,82 @@ void kiln_sort_candidates(kiln_candidates *candidates) {
   }
 }
 
+kiln_kernel *kiln_prepare_candidate(kiln_workshop *shop, const kiln_problem *problem, const kiln_candidate *candidate) {
+  kiln_kernel *kernel = candidate->tactic->prepare(shop, problem, &candidate->config);
+  kernel->tactic = candidate->tactic;
+  kernel->group = problem->group;
+  return kernel;
+}
+
+/* ---- Choices */
+
+static const kiln_choice *earlier_choice(const builder *b, uint64_t key) {
+  const kiln_program_request *request = &b->program->request;
+  const kiln_choice *stored = kiln_table_find(&b->stored, &key, sizeof key);
+  return stored || !request->timing_cache ? stored : kiln_timing_cache_find(request->timing_cache, key, request->level);
+}
+
+static void note_choice(builder *b, kiln_choice choice) {
+  void **slot = kiln_table_slot(&b->chosen, &choice.problem, sizeof choice.problem);
+  if (!*slot) KILN_PUSH(b->shop->arena, b->program->choices, choice);
+  *slot = b;
+}
+
+/* Moves an earlier choice to the front. One that is no longer proposed, as by a later release, counts as none. */
+static bool recall(const builder *b, uint64_t key, kiln_candidates *candidates) {
+  const kiln_choice *choice = earlier_choice(b, key);
+  KILN_EACH(candidate, *candidates) {
+    if (!choice || strcmp(choice->tactic, candidate->tactic->name) != 0 ||
+        memcmp(&choice->config, &candidate->config, sizeof choice->config) != 0)
+      continue;
+    kiln_candidate chosen = *candidate;
+    *candidate = candidates->at[0];
+    candidates->at[0] = chosen;
+    return true;
+  }
+  return false;
+}
+
+static void enter_contest(builder *b, uint64_t key, int shape, const kiln_problem *problem, kiln_candidates candidates,
+                          const kiln_kernel *kernel) {
+  static const int field_sizes[KILN_HIGHEST_LEVEL + 1] = {1, 2, 4, 6, 12, 24};
+  candidates.count = KILN_MIN(candidates.count, field_sizes[b->program->request.level]);
+  if (candidates.count < 2) return;
+  void **slot = kiln_table_slot(&b->contest_of, &key, sizeof key);
+  if (!*slot) {
+    *slot = kiln_duplicate(b->scratch, &(kiln_contest){key, shape, .problem = *problem, .candidates = candidates},
+                           sizeof(kiln_contest));
+    KILN_PUSH(b->scratch, b->contests, *slot);
+  }
+  KILN_PUSH(b->scratch, ((kiln_contest *)*slot)->kernels, kernel);
+}
+
 static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const int64_t *sizes) {
   kiln_call call = {.kernel = kernel};
   kernel->tactic->bind(b->scratch, b->shop->device, sizes, &call);
   return call.workspace_bytes;
 }
 
-static kiln_kernel *choose_kernel(builder *b, const kiln_step *step, const kiln_problem *problem) {
+/* `shape` is the one at which the kernel can be timed, or -1. */
+static kiln_kernel *choose_kernel(builder *b, const kiln_step *step, const kiln_problem *problem, int shape) {
   const kiln_backend *backend = b->shop->device->backend;
   int64_t limit = b->program->request.workspace_bytes;
+  uint64_t key = backend->tunes ? kiln_group_hash(b->scratch, problem->group, problem->likely, b->shop->tf32) : 0;
+  if (shape >= 0) b->shape_keys[shape] = kiln_hash(&key, sizeof key, b->shape_keys[shape]);
   size_t least_workspace = SIZE_MAX;
   for (const kiln_tactic *const *tactic = backend->tactics; *tactic; tactic++) {
     kiln_candidates candidates = {0};
     (*tactic)->propose(b->shop, problem, &candidates);
+    bool open = backend->tunes && candidates.count > 1, settled = open && recall(b, key, &candidates);
     KILN_EACH(candidate, candidates) {
-      kiln_kernel *kernel = candidate->tactic->prepare(b->shop, problem, &candidate->config);
-      kernel->tactic = candidate->tactic;
-      kernel->group = problem->group;
+      kiln_kernel *kernel = kiln_prepare_candidate(b->shop, problem, candidate);
       size_t workspace = limit < 0 ? 0 : workspace_of(b, kernel, problem->likely);
       least_workspace = KILN_MIN(least_workspace, workspace);
       if (limit >= 0 && workspace > (size_t)limit) continue;
       KILN_PUSH(b->scratch, b->kernels, kernel);
+      if (open) note_choice(b, (kiln_choice){key, candidate->tactic->name, candidate->config});
+      if (open && !settled && shape >= 0 && candidate == candidates.at)
+        enter_contest(b, key, shape, problem, candidates, kernel);
       return kernel;
     }
   }
@@ -100,56 +167,106 @@ static void choose_kernels(void *user, kiln_schedule *schedule, kiln_step *step)
     late |= used[n] && kiln_symbol_at(pool, n)->kind == KILN_SYMBOL_LATE;
   }
   /* A body may be invalid at a shape for which it never runs. */
-  bool specialises = request->specialise && request->device->backend->specialises && symbolic && !late &&
-                     step->group->tier == KILN_PER_RUN && !schedule->graph->parent;
-  bool needs_generic = !specialises || !request->only_these;
+  bool predictable = request->specialise && !late && step->group->tier == KILN_PER_RUN && !schedule->graph->parent;
+  bool specialises = predictable && symbolic && request->device->backend->specialises;
   if (specialises) step->specialised = KILN_NEW(arena, kiln_kernel *, request->shapes.count);
   for (int i = 0; specialises && i < request->shapes.count; i++) {
     const kiln_group *group = kiln_group_specialise(arena, step->group, b->sizes[i]);
     if (kiln_shape_count(kiln_group_domain(group)).constant > 0)
-      step->specialised[i] = choose_kernel(b, step, &(kiln_problem){group, b->sizes[i]});
+      step->specialised[i] = choose_kernel(b, step, &(kiln_problem){group, b->sizes[i]}, i);
   }
-  if (needs_generic) step->generic = choose_kernel(b, step, &(kiln_problem){step->group, b->sizes[0]});
+  if (!specialises || !request->only_these)
+    step->generic =
+        choose_kernel(b, step, &(kiln_problem){step->group, b->sizes[0]}, predictable && !symbolic ? 0 : -1);
 }
 
-static void load_kernels(const builder *b) {
-  const kiln_reporter *reporter = b->shop->reporter;
-  for (int i = 0; i < b->kernels.count; i++) {
-    kiln_progress(reporter, "Loading weights", i, b->kernels.count);
+/* ---- Phases */
+
+static void make_kernels(builder *b, const kiln_code_cache *known) {
+  kiln_program *program = b->program;
+  const kiln_backend *backend = b->shop->device->backend;
+  int shape_count = program->request.shapes.count;
+  program->steps.count = program->choices.count = b->kernels.count = 0;
+  program->code = (kiln_code_cache){0};
+  b->contests = (kiln_contests){0};
+  b->chosen = b->contest_of = (kiln_table){.arena = b->scratch};
+  b->shape_keys = KILN_NEW(b->scratch, uint64_t, shape_count);
+  kiln_schedule_visit(program->schedule, choose_kernels, b);
+  for (int shape = 0; backend->tunes && shape < shape_count; shape++) {
+    const kiln_choice *choice = earlier_choice(b, b->shape_keys[shape]);
+    program->branches[shape] = !choice || choice->config.at[0];
+    note_choice(b, (kiln_choice){b->shape_keys[shape], BRANCHES_TACTIC, {{program->branches[shape]}}});
+  }
+  if (backend->compile) backend->compile(b->shop, b->kernels.at, b->kernels.count, known, &program->code);
+
+  for (int i = 0; !b->shop->device->offline && i < b->kernels.count; i++) {
+    kiln_progress(b->shop->reporter, "Loading weights", i, b->kernels.count);
     kiln_kernel *kernel = b->kernels.at[i];
     if (kernel->tactic->load) kernel->tactic->load(b->shop, kernel);
   }
-  kiln_program_load_constants(b->shop, b->program);
-  kiln_progress(reporter, "Loading weights", b->kernels.count, b->kernels.count);
+}
+
+static bool has_contest(const builder *b, int shape) {
+  KILN_EACH(contest, b->contests)
+    if ((*contest)->shape == shape) return true;
+  return false;
+}
+
+static void tune(builder *b) {
+  kiln_program *program = b->program;
+  const kiln_program_request *request = &program->request;
+  kiln_code_cache code = {0};
+  KILN_EACH(entry, program->code) KILN_PUSH(b->scratch, code, *entry);
+  for (int shape = 0; shape < request->shapes.count; shape++) {
+    if (!has_contest(b, shape)) continue;
+    kiln_tune(program, b->shop, shape, &b->contests, &code);
+    kiln_timing_cache_add(request->timing_cache,
+                          &(kiln_choice){b->shape_keys[shape], BRANCHES_TACTIC, {{program->branches[shape]}}},
+                          request->level);
+  }
+  KILN_EACH(contest, b->contests) {
+    const kiln_candidate *winner = &(*contest)->candidates.at[(*contest)->winner];
+    kiln_timing_cache_add(request->timing_cache, &(kiln_choice){(*contest)->key, winner->tactic->name, winner->config},
+                          request->level);
+  }
+  make_kernels(b, &code);
 }
 
 kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const kiln_program_request *request) {
   kiln_program *program = KILN_NEW(arena, kiln_program, 1);
-  program->request = *request;
-  program->graph = graph;
+  *program = (kiln_program){*request, graph, .branches = KILN_NEW(arena, bool, request->shapes.count)};
   kiln_progress(request->reporter, "Optimizing", 0, 1);
   kiln_optimize(graph, &request->passes);
   program->schedule = kiln_schedule_create(arena, graph, &request->passes);
+  kiln_progress(request->reporter, "Optimizing", 1, 1);
 
-  builder b = {program, KILN_NEW(arena, kiln_workshop, 1), kiln_arena_create(arena),
-               KILN_NEW(arena, const int64_t *, request->shapes.count)};
-  *b.shop = (kiln_workshop){arena,
-                            request->device,
-                            request->reporter,
-                            request->tf32,
-                            request->passes.reference,
+  kiln_arena *scratch = kiln_arena_create(arena);
+  builder b = {program,
+               KILN_NEW(arena, kiln_workshop, 1),
+               scratch,
+               KILN_NEW(arena, const int64_t *, request->shapes.count),
+               {.arena = scratch}};
+  *b.shop = (kiln_workshop){.arena = arena,
+                            .device = request->device,
+                            .reporter = request->reporter,
+                            .tf32 = request->tf32,
+                            .reference = request->passes.reference,
                             .packed.arena = arena,
                             .inherited = request->inherited,
-                            .scratch = b.scratch};
+                            .scratch = scratch,
+                            .cache_folder = request->cache_folder};
   program->packed = &b.shop->packed;
   for (int i = 0; i < request->shapes.count; i++)
     b.sizes[i] = kiln_evaluate_sizes(arena, graph->sizes, request->shapes.at[i]);
-  kiln_schedule_visit(program->schedule, choose_kernels, &b);
-  kiln_progress(request->reporter, "Optimizing", 1, 1);
+  if (request->choices)
+    KILN_EACH(choice, *request->choices) *kiln_table_slot(&b.stored, &choice->problem, sizeof choice->problem) = choice;
 
-  const kiln_backend *backend = request->device->backend;
-  if (backend->compile) backend->compile(b.shop, b.kernels.at, b.kernels.count, request->known_code, &program->code);
-  if (!request->device->offline) load_kernels(&b);
-  kiln_arena_destroy(b.scratch);
+  make_kernels(&b, request->known_code);
+  if (!request->device->offline) {
+    kiln_program_load_constants(b.shop, program);
+    kiln_progress(request->reporter, "Loading weights", b.kernels.count, b.kernels.count);
+    if (b.contests.count && request->timing_cache) tune(&b);
+  }
+  kiln_arena_destroy(scratch);
   return program;
 }

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "plan/schedule.h"
+#include "plan/timing_cache.h"
+
+enum { KILN_DEFAULT_LEVEL = 3, KILN_HIGHEST_LEVEL = 5 };
 
 typedef struct {
   kiln_device *device;
@@ -15,6 +18,11 @@ typedef struct {
   KILN_LIST(const int64_t *) shapes;
   bool specialise; /* The shapes are valid, and worth kernels of their own. */
   bool only_these; /* No other shape will be run. */
+
+  const char *cache_folder;        /* or NULL */
+  const kiln_choices *choices;     /* to repeat, from an engine file; or NULL */
+  kiln_timing_cache *timing_cache; /* NULL, and then nothing is tuned */
+  int level;                       /* how hard to tune */
 } kiln_program_request;
 
 typedef struct {
@@ -22,6 +30,8 @@ typedef struct {
   kiln_graph *graph;
   kiln_schedule *schedule;
   KILN_LIST(const kiln_step *) steps; /* by their numbers, less 1 */
+  bool *branches;                     /* for each of the request's shapes: whether independent steps run side by side */
+  kiln_choices choices;
   kiln_code_cache code;
   const kiln_table *packed; /* its constants on the device, for later programs to share */
   size_t constant_bytes;    /* apart from what kernels have packed, and what it inherits */
@@ -34,6 +44,7 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
 int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols);
 /* The number of the prepared shape that these symbols spell, or -1. */
 int kiln_program_find_shape(const kiln_program *program, const int64_t *symbols);
+kiln_kernel *kiln_prepare_candidate(kiln_workshop *shop, const kiln_problem *problem, const kiln_candidate *candidate);
 const kiln_kernel *kiln_step_kernel(const kiln_step *step, int shape);
 /* Such as "node '/head/Gather' (Gather)". */
 const char *kiln_step_label(kiln_arena *arena, const kiln_step *step);

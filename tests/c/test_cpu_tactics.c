@@ -297,7 +297,7 @@ static int run_tactic(trial *t, kiln_device *device, const kiln_tactic *tactic, 
     addresses[i] = (kiln_address){0, (intptr_t)memory[i] + t->buffers[i].origin};
   }
   kiln_queue *queue = kiln_cpu_backend.queue_create(t->arena, device);
-  kiln_cpu_backend.replay(queue, kiln_cpu_backend.record(t->arena, queue, &call, 1), (void *[]){NULL});
+  kiln_cpu_backend.replay(queue, kiln_cpu_backend.record(t->arena, queue, &call, 1, NULL), (void *[]){NULL});
   for (int i = 0; i < t->group.accesses.count; i++) {
     if (!t->buffers[i].written) continue;
     out_values[i] = KILN_NEW(t->arena, kiln_scalar, t->buffers[i].count);
