@@ -46,7 +46,7 @@ static PyObject *dlpack_read(PyObject *Py_UNUSED(module), PyObject *capsule) {
     tensor = &managed->tensor;
   }
   PyObject *strides = tensor->strides ? tuple_from(tensor->strides, tensor->rank) : Py_NewRef(Py_None);
-  return Py_BuildValue("K(iii)NNN", (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
+  return Py_BuildValue("K(iii)NNN", (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                        tensor->type_code, tensor->bits, tensor->lanes, tuple_from(tensor->dims, tensor->rank), strides,
                        PyBool_FromLong(read_only));
 }

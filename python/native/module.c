@@ -70,7 +70,8 @@ static void handle_destroy(PyObject *capsule) {
 
 PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent) {
   handle *held = PyMem_Malloc(sizeof *held);
-  PyObject *capsule = held ? PyCapsule_New(held, handle_names[kind], handle_destroy) : PyErr_NoMemory();
+  if (!held) PyErr_NoMemory();
+  PyObject *capsule = held ? PyCapsule_New(held, handle_names[kind], handle_destroy) : NULL;
   if (!capsule) {
     destroy_pointer(kind, pointer, parent);
     PyMem_Free(held);

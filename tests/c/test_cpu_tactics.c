@@ -320,7 +320,7 @@ static int open_devices(kiln_arena *arena, kiln_device **out_devices) {
   do {
     setenv("KILN_CPU_ISA", names[count], 1);
     out_devices[count] = kiln_cpu_backend.open(arena, &(kiln_device_request){.threads = THREADS});
-  } while (kiln_cpu_isa(out_devices[count++]) != best);
+  } while (kiln_cpu_isa(out_devices[count++]) != best && count < (int)(sizeof names / sizeof *names));
   return count;
 }
 
