@@ -49,8 +49,8 @@ static size_range interval_range(const size_polynomial *p) {
     size_range product = {term->coefficient, term->coefficient};
     for (int i = 0; i < term->degree; i++)
       product = range_of_corners(wide_mul, product, (size_range){term->factors[i]->least, term->factors[i]->most});
-    sum.least += product.least;
-    sum.most += product.most;
+    sum.least = KILN_MIN(sum.least, product.least) <= -WIDE_LIMIT ? -WIDE_LIMIT : sum.least + product.least;
+    sum.most = KILN_MAX(sum.most, product.most) >= WIDE_LIMIT ? WIDE_LIMIT : sum.most + product.most;
   }
   return sum;
 }
@@ -103,8 +103,9 @@ static size_wide lower_bound_at(const linear_form *form, kiln_size value, size_w
   kiln_polynomial_clear(&scaled);
   kiln_polynomial_add(&scaled, &form->rest, divisor);
   kiln_polynomial_add_product(&scaled, &form->slope, &numerator);
-  if (scaled.overflowed) return form->known_least;
-  return wide_ceil_div(lower_bound(&scaled, form->eliminations), divisor);
+  if (scaled.overflowed || scaled.saturated) return form->known_least;
+  size_wide least = lower_bound(&scaled, form->eliminations);
+  return least <= -WIDE_LIMIT ? form->known_least : wide_ceil_div(least, divisor);
 }
 
 static size_wide lower_bound_from_operands(const linear_form *form, const size_node *atom, bool rises, bool falls) {

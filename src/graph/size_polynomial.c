@@ -33,6 +33,7 @@ static bool divide_by_atom(size_term *term, const size_node *atom) {
 
 void kiln_polynomial_add_term(size_polynomial *p, const size_term *term) {
   if (!term->coefficient) return;
+  p->saturated |= wide_abs(term->coefficient) >= WIDE_LIMIT;
   int at = p->count;
   while (at > 0 && compare_factors(&p->terms[at - 1], term) >= 0) at--;
   size_term *place = p->terms + at;

@@ -10,12 +10,14 @@ __extension__ typedef __int128 size_wide;
 static inline int64_t wide_saturate(size_wide a) { return (int64_t)KILN_MIN(KILN_MAX(a, INT64_MIN), INT64_MAX); }
 static inline size_wide wide_abs(size_wide a) { return a < 0 ? -a : a; }
 
-/* Saturates at 2^100, which leaves room for any sum of products. */
+/* Products saturate here, which leaves room for any sum of them. A bound that reaches it means "unbounded". */
+#define WIDE_LIMIT ((size_wide)1 << 100)
+
 static inline size_wide wide_mul(size_wide a, size_wide b) {
   if (a == (int32_t)a && b == (int64_t)b) return a * b;
   double estimate = (double)a * (double)b;
-  if (estimate > 0x1p100) return (size_wide)1 << 100;
-  if (estimate < -0x1p100) return -((size_wide)1 << 100);
+  if (estimate > 0x1p100) return WIDE_LIMIT;
+  if (estimate < -0x1p100) return -WIDE_LIMIT;
   return a * b;
 }
 
@@ -86,6 +88,7 @@ struct kiln_terms {
 typedef struct {
   int count;
   bool overflowed; /* Terms were lost. Sums of two sizes never overflow. */
+  bool saturated;  /* A coefficient reached WIDE_LIMIT, so what it cancels proves nothing. */
   size_term terms[2 * SIZE_MAX_TERMS];
 } size_polynomial;
 
@@ -101,7 +104,7 @@ static inline size_range size_range_of(kiln_size a) {
 
 static inline void kiln_polynomial_clear(size_polynomial *p) {
   p->count = 0;
-  p->overflowed = false;
+  p->overflowed = p->saturated = false;
 }
 void kiln_polynomial_of(size_polynomial *out, kiln_size a);
 void kiln_polynomial_of_difference(size_polynomial *out, kiln_size a, kiln_size b);

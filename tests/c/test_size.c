@@ -57,6 +57,13 @@ TEST(arithmetic_saturates) {
   assert_int_equal(kiln_size_value(cube, table), INT64_MAX);
 }
 
+TEST(huge_bounds_do_not_cancel) {
+  kiln_size_pool *pool = kiln_size_pool_create(arena);
+  kiln_size x = symbol(pool, "x", 0, INT64_MAX), z = symbol(pool, "z", 1, INT64_MAX);
+  kiln_size remainder = kiln_size_mod(kiln_size_of(-3), z);
+  assert_int_equal(kiln_size_most(kiln_size_mul(kiln_size_mul(x, x), remainder)), INT64_MAX);
+}
+
 /* ---- Random expressions against direct evaluation */
 
 enum { SYMBOLS = 3, POINTS = 16, EXPRESSIONS = 24, LIMIT = 1 << 20 };
@@ -105,7 +112,8 @@ static expression combine(operation op, const expression *a, const expression *b
 
 static expression random_symbol(kiln_size_pool *pool, const char *name, uint64_t *seed) {
   int64_t least = random_between(seed, -3, 3), most = least + random_between(seed, 1, 40);
-  expression result = {symbol(pool, name, least, random_between(seed, 0, 2) ? most : INT32_MAX)};
+  const int64_t limits[] = {most, most, INT32_MAX, INT64_MAX, INT64_MAX};
+  expression result = {symbol(pool, name, least, limits[random_between(seed, 0, KILN_COUNT(limits) - 1)])};
   for (int p = 0; p < POINTS; p++) result.values[p] = random_between(seed, least, p % 2 ? most : least + 1);
   return result;
 }
@@ -155,6 +163,7 @@ int main(void) {
       cmocka_unit_test(strided_layers_make_one_quotient),
       cmocka_unit_test(bounds_decide_conditions),
       cmocka_unit_test(arithmetic_saturates),
+      cmocka_unit_test(huge_bounds_do_not_cancel),
       cmocka_unit_test(simplifying_keeps_values_and_bounds_hold),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
