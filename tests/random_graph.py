@@ -120,7 +120,7 @@ class Graph(random.Random):
         return self.choice(self.symbols) if self.chance(0.5) else self.fixed_dim()
 
     def fixed_dim(self):
-        return Dim(self.choice([1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 19, 32]))
+        return Dim(self.choice([1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 8, 12, 16, 19, 32, 32, 64, 70]))
 
     def spell(self, axis, rank):
         return axis - rank if self.chance(0.4) else axis

@@ -200,6 +200,83 @@ def from_shape(g):
     combine(g, tame(g, x), tame(g, table))
 
 
+def size_expression(g, depth):
+    """A vector of one int64 that is computed from lengths, and its value in each run."""
+    if not depth:
+        dim = g.choice([*g.symbols, Dim(g.randint(-3, 5))])
+        return g.length(dim) if min(dim) >= 0 else g.ints([dim.fixed]), dim
+    (a, x), (b, y) = size_expression(g, depth - 1), size_expression(g, g.randrange(depth))
+    match g.randrange(7):
+        case 0 | 1:
+            op, function = g.choice([("Add", int.__add__), ("Sub", int.__sub__), ("Mul", int.__mul__), ("Min", min)])
+            dtype = g.choice([np.int64, np.int64, np.int32, np.float32])
+            return g.cast(g.op(op, g.cast(a, dtype), g.cast(b, dtype)), np.int64), x.map(function, y)
+        case 2:
+            need(0 not in y)
+            op, function = g.choice([("Div", lambda p, q: int(p / q)), ("Mod", int.__mod__)])
+            return g.op(op, a, b), x.map(function, y)
+        case 3:
+            need(0 not in y)
+            op, function = g.choice([("Floor", math.floor), ("Ceil", math.ceil), ("Identity", int)])
+            quotient = g.op("Div", g.cast(a, np.float32), g.cast(b, np.float32))
+            return g.cast(g.op(op, quotient), np.int64), x.map(lambda p, q: function(p / q), y)
+        case 4:
+            op, function = g.choice([("Less", int.__lt__), ("GreaterOrEqual", int.__ge__), ("Equal", int.__eq__)])
+            test, chosen = g.op(op, a, b, dtype=np.bool_), x.map(lambda p, q: abs(q) if function(p, q) else -p, y)
+            return g.op("Where", test, g.op("Abs", b), g.op("Neg", a), dtype=np.int64), chosen
+        case 5:
+            op, function = g.choice([("ReduceSum", int.__add__), ("ReduceProd", int.__mul__), ("ReduceMax", max)])
+            return g.op(op, g.op("Concat", a, b, axis=0)), x.map(function, y)
+    index = g.choice([0, 1, -1])
+    return g.op("Gather", g.op("Concat", a, b, axis=0), g.ints([index])), (x, y)[index]
+
+
+@step(3)
+def shape_arithmetic(g):
+    x, axis = with_axis(g)
+    with g.hidden():
+        end, value = size_expression(g, g.randint(1, 3))
+    need(max(map(abs, value)) < 1000)
+    g.op("Identity", end, size=max(*map(abs, value), 1))
+    length = x.shape[axis].map(lambda n, stop: len(range(n)[:stop]), value)
+    need(max(length) > 0)
+    g.view("Slice", x, g.ints([0]), end, g.ints([axis]), shape=replaced(x.shape, axis, length))
+
+
+@step(1)
+def position_mask(g):
+    x, axis = with_axis(g, np.float32)
+    other = g.choice([dim for dim in x.shape[axis + 1 :][-1:] if axis == x.rank - 2] or [ONE])
+    with g.hidden():
+        rows, columns = (
+            g.op("Range", g.ints(0), g.scalar_length(d), g.ints(1), shape=[d]) for d in (x.shape[axis], other)
+        )
+        rows = g.reshape(rows, [x.shape[axis]] + [ONE] * (x.rank - 1 - axis))
+        limit = g.binary("Add", columns, g.choice([g.ints(0), g.ints(-1), g.scalar_length(g.choice(x.shape))]))
+        mask = g.binary(g.choice(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"]), rows, limit, dtype=np.bool_)
+    g.op("Where", mask, x, g.constant(-1, exact=True), shape=x.shape, dtype=np.float32, exact=True)
+
+
+@step(2)
+def other_type(g):
+    """Work in another type, on whole numbers so small that even float16 does not round the results."""
+    x = g.pick(lambda x: x.exact and x.rank >= 2 and 0 < min(x.shape[-1]) <= max(x.shape[-1]) <= 64)
+    dtype = g.choice([np.float16, np.float16, np.float64, np.int32, np.int64])
+    with g.hidden():
+        y = g.cast(g.op("Sign", x, exact=True), dtype)
+        for _ in range(g.randint(1, 2)):
+            y = g.choice([y, g.op("Abs", y), g.binary("Max", y, g.constant(0, dtype))])
+        match g.randrange(3):
+            case 0:
+                y = matmul(g, y, swap_last(g, y), 1.0)
+            case 1:
+                y = reduced(g, g.choice(["ReduceSum", "ReduceMax"]), y, [y.rank - 1])
+            case _:
+                y = g.view("Concat", y, g.op("Neg", y), shape=replaced(y.shape, 0, 2 * y.shape[0]), axis=0)
+        y = g.binary("Add", y, g.constant(1, dtype))
+    g.op("Cast", y, dtype=np.float32, exact=True, size=max(x.shape[-1]), to=1)
+
+
 # ---- Views and copies
 
 
@@ -269,8 +346,11 @@ def split(g):
         first = Dim(g.randint(1, min(dim) - 1))
         parts = [first, dim - first]
         names = g.node("Split", [x, g.lengths(parts)], 2, axis=g.spell(axis, x.rank))
-    for name, part in zip(names, parts, strict=True):
-        g.result(name, replaced(x.shape, axis, part), x.dtype, x.exact, x.size)
+    halves = [
+        g.result(n, replaced(x.shape, axis, d), x.dtype, x.exact, x.size) for n, d in zip(names, parts, strict=True)
+    ]
+    if g.chance(0.3):
+        g.view("Concat", *g.sample(halves, 2), shape=x.shape, axis=axis)
 
 
 @step(7)
@@ -333,6 +413,24 @@ def gather(g):
     x, axis = with_axis(g, suits=never_empty)
     indices = indices_into(g, x.shape[axis], [g.dim() for _ in range(g.choice([0, 1, 1, 2]))])
     g.view("Gather", x, indices, shape=replaced(x.shape, axis, *indices.shape), axis=g.spell(axis, x.rank))
+
+
+@step(2)
+def regular_gather(g):
+    """Indices that are made of ranges, and perhaps a sliding window of them."""
+    x, axis = with_axis(g, suits=never_empty)
+    dim, start, stride = x.shape[axis], g.choice([0, 0, 1]), g.choice([1, 1, 2])
+    window = g.randint(1, min(*dim, 3))
+    count = (dim - window + 1).map(lambda end: len(range(start, end, stride)))
+    with g.hidden():
+        end = g.op("Sub", g.scalar_length(dim), g.ints(window - 1))
+        indices = g.op("Range", g.ints(start), end, g.ints(stride), shape=[count])
+        if window > 1:
+            taps = g.op("Range", g.ints(0), g.ints(window), g.ints(1), shape=[Dim(window)])
+            indices = g.binary("Add", g.reshape(indices, [count, ONE]), taps)
+        if g.chance(0.3):
+            indices = g.op("Sub", g.ints(-1), indices, shape=indices.shape)
+    g.view("Gather", x, indices, shape=replaced(x.shape, axis, *indices.shape), axis=axis)
 
 
 @step(1)
@@ -445,7 +543,7 @@ def spelled_norm(g):
 def layer_norm(g):
     x, axis = with_axis(g, np.float32)
     shape = x.shape[axis:]
-    need(never_empty(product(shape)))
+    need(0 < min(product(shape)) <= max(product(shape)) <= 2048)  # ONNX Runtime's sums drift over longer rows.
     bias = g.leaf(shape) if g.chance(0.7) else None
     g.op("LayerNormalization", tame(g, x), g.leaf(shape), bias, size=2.0, axis=axis, epsilon=EPSILON)
 
@@ -484,6 +582,10 @@ def matmul(g, a, b, size):
     return g.op("MatMul", a, b, shape=[*broadcast(a.shape[:-2], b.shape[:-2]), *a.shape[-2:-1], b.shape[-1]], size=size)
 
 
+def swap_last(g, x):
+    return g.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
 def linear(g, x, width):
     y = matmul(g, x, g.weight([x.shape[-1], width], max(*x.shape[-1], 1) ** -0.5), x.size)
     return g.binary("Add", y, g.weight([width]), size=x.size + 0.5) if g.chance(0.6) else y
@@ -507,10 +609,10 @@ def product_of_activations(g):
     if g.chance(0.5):
         b = g.shaped([*batch, depth, width])
     else:
-        b = g.transpose(g.shaped([*batch, width, depth]), [*range(len(batch)), len(batch) + 1, len(batch)])
+        b = swap_last(g, g.shaped([*batch, width, depth]))
     b = tame(g, b)
     if g.chance(0.2):
-        a, b = (g.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2]) for x in (b, a))
+        a, b = swap_last(g, b), swap_last(g, a)
     matmul(g, a, b, a.size * b.size * max(*depth, 1))
 
 
@@ -545,14 +647,14 @@ def attention_operands(g):
 def attention(g):
     q, k, v = attention_operands(g)
     scale, place = max(q.shape[-1]) ** -0.5 / (q.size * k.size), g.choice(["q", "both", "scores", "divide"])
-    k = g.transpose(k, [*range(k.rank - 2), k.rank - 1, k.rank - 2])
+    k = swap_last(g, k)
     if place == "q":
         q = g.binary("Mul", q, g.constant(scale))
     elif place == "both":
         q, k = (g.binary("Mul", x, g.constant(scale**0.5)) for x in (q, k))
     scores = matmul(g, q, k, 1.0 if place in ("q", "both") else 1 / scale)
     if place == "scores":
-        scores = g.binary("Mul", scores, g.constant(scale), size=1.0)
+        scores = g.binary("Mul", scores, g.constant(g.choice([scale, scale, -scale])), size=1.0)
     elif place == "divide":
         scores = g.op("Div", scores, g.constant(1 / scale), size=1.0)
 
@@ -563,15 +665,21 @@ def attention(g):
         weights = g.op("Softmax", scores, size=1.0, axis=g.choice([-1] * 7 + [-2]))
     else:
         mask, zero, never = g.leaf(g.narrower(scores.shape), np.bool_), g.constant(0), g.constant(-np.inf)
+        guarded = g.chance(0.5)
+        if not guarded:  # A row that is masked with the lowest float has equal weights, rather than NaNs.
+            never = g.constant(np.finfo(np.float32).min)
         with g.hidden():
             if masking == "add":
                 scores = g.binary("Add", scores, g.op("Where", mask, zero, never, dtype=np.float32))
             else:
                 scores = g.op("Where", mask, scores, never, shape=scores.shape, dtype=np.float32)
             weights = g.op("Softmax", scores, size=1.0, axis=-1)
-            is_nan = g.op("IsNaN", weights, dtype=np.bool_)
-            weights = g.op("Where", is_nan, zero, weights, dtype=np.float32)
-    y = matmul(g, weights, v, v.size)
+            if guarded:
+                weights = g.op("Where", g.op("IsNaN", weights, dtype=np.bool_), zero, weights, dtype=np.float32)
+    if g.chance(0.15):
+        y = swap_last(g, matmul(g, swap_last(g, v), swap_last(g, weights), v.size))
+    else:
+        y = matmul(g, weights, v, v.size)
     if y.rank == 4 and g.chance(0.6):
         batch, heads, tokens, width = y.shape
         g.reshape(g.transpose(y, [0, 2, 1, 3]), [batch, tokens, [heads, width]])
@@ -728,12 +836,15 @@ def loop(g):
             trip, running = g.result(g.name(), [], np.int64), g.result(g.name(), [], np.bool_)
             grown = g.result(g.name(), x.shape)
         state = g.result(g.name(), x.shape, size=x.size)
+        ports = [trip, running, state, grown]
         changed = g.binary("Mul", g.op("Tanh", alike(g, state)), g.constant(0.5), size=1.0)
         recorded = nested_steps(g)
+        if stops_early := g.chance(0.3):
+            running = g.op("Less", trip, g.ints(1), dtype=np.bool_)
         results = [g.op("Identity", running), changed, g.op("Concat", grown, state, axis=0), g.op("Neg", recorded)]
-    ports = [trip, running, state, grown]
     body = helper.make_graph(nodes, "body", list(map(declare, ports)), list(map(declare, results)))
     names = g.node("Loop", [g.scalar_length(trips), g.constant(True, np.bool_), x, x], 3, body=body)
+    trips = trips.map(min, 2) if stops_early else trips
     g.result(names[2], [trips, *recorded.shape], size=recorded.size)
     g.result(names[1], replaced(x.shape, 0, x.shape[0] * (trips + 1)), size=x.size)
     g.result(names[0], x.shape)

@@ -71,7 +71,7 @@ def check(graph, target, precision, folder):
 def test_random_graphs(target, precision, count, tmp_path):
     @seed(SEED)
     @settings(max_examples=count, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow])
-    @given(number=st.integers(0, 2**32 - 1), steps=st.integers(1, 16))
+    @given(number=st.integers(0, 2**32 - 1), steps=st.integers(1, 24))
     def trial(number, steps):
         note(onnx.printer.to_text(generate(number, steps).model().graph))
         check(generate(number, steps), target, precision, tmp_path)
