@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, note, seed, settings
 from hypothesis import strategies as st
 
 import tensorkiln
-from random_steps import generate
+from random_graphs import generate
 from support import FP32_TOLERANCE, run_onnxruntime
 
 GRAPHS = int(os.environ.get("KILN_RANDOM_GRAPHS", "300"))
