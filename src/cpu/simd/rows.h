@@ -64,9 +64,9 @@ INLINE floats fold(kiln_reduction how, term kind, strip in, floats shift) {
 /* Every lane gets the fold of all lanes. */
 INLINE floats fold_lanes(kiln_reduction how, floats x) {
   UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) {
-    floats swapped;
+    float swapped[LANES];
     UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ distance];
-    x = combine(how, x, swapped);
+    x = combine(how, x, load(swapped));
   }
   return x;
 }
