@@ -102,6 +102,15 @@ static bool keeps_order(const kiln_value *x) {
   return kiln_layout_same(&x->shape, &dense, &seen);
 }
 
+/* Passes follow a chain of views by recursion. Only a transpose between two reshapes makes one longer. */
+static void check_chain(const kiln_value *x) {
+  enum { MOST_LINKS = 128 };
+  for (int links = 0; kiln_is_view(x); x = x->inputs[0])
+    if (++links == MOST_LINKS)
+      kiln_raise(KILN_UNSUPPORTED, "more than %d reshapes and transposes follow each other; merge them into a Gather",
+                 MOST_LINKS);
+}
+
 kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {
   if (kiln_shape_same(&x->shape, &shape)) return x;
   kiln_size count = kiln_shape_count(&x->shape);
@@ -117,6 +126,7 @@ kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {
   kiln_view from = viewed ? *x->as.view : kiln_view_identity(kiln_rank(x)), to = from;
   if (kiln_shape_regroup(&x->shape, from.source, from.step, &shape, to.source, to.step))
     return kiln_view_of(viewed ? x->inputs[0] : x, &shape, &to);
+  check_chain(x);
   return kiln_emit(x->graph, &(kiln_value){KILN_RESHAPE, x->dtype, shape, 1, &x});
 }
 

@@ -27,10 +27,10 @@ kiln_value *kiln_review(const kiln_value *view, kiln_value *x) {
   return view->primitive == KILN_RESHAPE ? kiln_reshape(x, view->shape) : kiln_view_of(x, &view->shape, view->as.view);
 }
 
-kiln_value *kiln_peel_scale(kiln_value *x, double *factor) {
-  for (double number; kiln_is_float(x->dtype);) {
+static kiln_value *peel_scale(kiln_value *x, double *factor, int steps) {
+  for (double number; steps-- && kiln_is_float(x->dtype);) {
     if (kiln_is_view(x)) {
-      kiln_value *inner = kiln_peel_scale(x->inputs[0], factor);
+      kiln_value *inner = peel_scale(x->inputs[0], factor, steps);
       return inner == x->inputs[0] ? x : kiln_review(x, inner);
     }
     bool multiplies = kiln_is_map(x, KILN_OP_MUL), divides = kiln_is_map(x, KILN_OP_DIV);
@@ -40,6 +40,12 @@ kiln_value *kiln_peel_scale(kiln_value *x, double *factor) {
     x = x->inputs[1 - scalar];
   }
   return x;
+}
+
+/* Every product is matched this way, so without a limit a long chain of them would take quadratic time. */
+kiln_value *kiln_peel_scale(kiln_value *x, double *factor) {
+  enum { MOST_STEPS = 8 };
+  return peel_scale(x, factor, MOST_STEPS);
 }
 
 static bool is_ordinary_float(kiln_dtype dtype) { return kiln_is_float(dtype) && kiln_dtype_bits(dtype) >= 16; }

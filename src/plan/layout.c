@@ -6,6 +6,10 @@
 /* A copy is a kernel of its own; writing against the grain only slows down one that runs anyway. */
 enum { COST_OF_COPY = 4, COST_OF_STRIDED_WRITE = 2, COST_OF_REORDERING = 1 };
 
+/* Concatenations lie inside each other only this deep, so that a cache that grows step by step cannot overflow the
+ * stack. */
+enum { MOST_NESTING = 32 };
+
 kiln_need kiln_need_of(const kiln_scheduler *s, const kiln_value *reader, int input) {
   kiln_need need = {-1, 0};
   if (s->options->reference || !kiln_is_fusable_anchor(reader) || kiln_has_prologue(reader)) return need;
@@ -181,11 +185,13 @@ static bool find_destination(kiln_scheduler *s, const kiln_value *root, const ki
   KILN_EACH(each, s->fusion[value->id].readers) {
     const kiln_value *reader = *each;
     if (reader->tier != root->tier || !has_known_size(s, reader)) continue;
-    if (reader->primitive == KILN_CONCAT && reader->storage == root->storage &&
+    if (reader->primitive == KILN_CONCAT && s->nesting < MOST_NESTING && reader->storage == root->storage &&
         kiln_stored_dtype(s, reader) == kiln_stored_dtype(s, root)) {
       int index = 0;
       while (reader->inputs[index] != value) index++;
+      s->nesting++;
       kiln_place whole = kiln_place_value(s, reader, preferred);
+      s->nesting--;
       *out = kiln_place_of_part(reader, index, &whole);
       return true;
     }

@@ -20,6 +20,7 @@ typedef struct {
   bool *computed;      /* by value id */
   kiln_table copies;   /* of values that a reader needed in another form */
   int late_limit;
+  int nesting; /* of the concatenations that are being placed */
 } kiln_scheduler;
 
 /* What an anchor needs of an operand. */
