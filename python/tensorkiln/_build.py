@@ -2,9 +2,9 @@
 
 import enum
 import functools
-import os
 import logging
 import operator
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypeVar
 
