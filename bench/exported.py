@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 Arrays = dict[str, NDArray[Any]]
 
 MAIN_WORKLOADS = ["resnet50", "mobilenet_v3", "yolo11n", "bert_base", "vit_b16"]
-WORKLOADS = [*MAIN_WORKLOADS, "dfine", "flux_tiny", "flux_block", "clip_text", "vae_decoder"]
+WORKLOADS = [*MAIN_WORKLOADS, "dfine", "dfine_outliers", "flux_tiny", "flux_block", "clip_text", "vae_decoder"]
 EXPORTERS = ["legacy", "dynamo", "legacy16"]  # opsets 17, 18 and 16
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 3e-2}
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,19 @@ class Exported:
     def error(self, sample: int, got: Arrays) -> float:
         """The largest relative L2 error among the outputs."""
         want = _load(self.folder / f"outputs_{sample}")
-        if self.workload == "dfine" and not np.array_equal(got["topk_indices"], want["topk_indices"]):
-            want |= _follow_selection(self.inputs(sample)["images"], got["topk_scores"], got["topk_indices"])
+        if "topk_indices" in want and not np.array_equal(got["topk_indices"], want["topk_indices"]):
+            images = self.inputs(sample)["images"]
+            want |= _follow_selection(self.workload, images, got["topk_scores"], got["topk_indices"])
         if self.workload == "yolo11n":
             got, want = _split_detections(got), _split_detections(want)
         return max(relative_error(got[name], want[name]) for name in want)
 
 
 def select(root: Path, workloads: list[str], exporters: list[str]) -> list[Exported]:
-    """Only D-FINE is also exported at opset 16."""
+    """Only D-FINE is exported at opset 16, and its variant with outliers at no other."""
+    allowed = {"dfine": EXPORTERS, "dfine_outliers": ["legacy16"]}
     pairs = ((workload, exporter) for workload in workloads for exporter in exporters)
-    return [Exported(root, *pair) for pair in pairs if pair[1] != "legacy16" or pair[0] == "dfine"]
+    return [Exported(root, *pair) for pair in pairs if pair[1] in allowed.get(pair[0], ["legacy", "dynamo"])]
 
 
 def relative_error(got: NDArray[Any], want: NDArray[Any]) -> float:
@@ -74,7 +76,7 @@ def _split_detections(outputs: Arrays) -> Arrays:
     return dict(zip(("centres", "sizes", "scores"), np.split(outputs["output0"], [2, 4], axis=1), strict=True))
 
 
-def _follow_selection(images: NDArray[Any], scores: NDArray[Any], chosen: NDArray[Any]) -> Arrays:
+def _follow_selection(workload: str, images: NDArray[Any], scores: NDArray[Any], chosen: NDArray[Any]) -> Arrays:
     """Rounding reorders D-FINE's queries. If the engine's are the top of its own scores, PyTorch decodes those."""
     import torch
 
@@ -83,12 +85,14 @@ def _follow_selection(images: NDArray[Any], scores: NDArray[Any], chosen: NDArra
     best = -np.sort(-scores)[:, : chosen.shape[1]]
     if not np.array_equal(np.take_along_axis(scores, chosen, 1), best) or not np.diff(np.sort(chosen)).all():
         raise ValueError("topk_indices is not the top of topk_scores")
-    logits, boxes = decode_queries(_detector(), torch.from_numpy(images), torch.from_numpy(chosen), scores.shape[1])
+    logits, boxes = decode_queries(
+        _detector(workload), torch.from_numpy(images), torch.from_numpy(chosen), scores.shape[1]
+    )
     return {"logits": logits.numpy(), "boxes": boxes.numpy(), "topk_indices": chosen}
 
 
 @functools.cache
-def _detector() -> Any:
+def _detector(workload: str) -> Any:
     from workloads import make_workload
 
-    return make_workload("dfine")
+    return make_workload(workload)

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Export the workloads, check them against PyTorch, time them on the GPU, and print one table.
 
-Each engine is checked at two shapes, with batch 1 and 3. Errors are relative L2, and must be within 1e-4 in fp32 and
-1e-2 in fp16. Times are for fp16 at batch 1, and the outputs of the timed runs are checked too.
+Each engine is checked at two shapes, with batch 1 and 3. Errors are relative L2, and must be within 1e-4 in fp32,
+1e-2 in fp16 and 3e-2 in bf16. Times are for fp16 at batch 1, and the outputs of the timed runs are checked too.
 """
 
 import argparse
@@ -27,9 +27,11 @@ COLUMNS = {
     "exporter": "",
     "fp32 error": ".1e",
     "fp16 error": ".1e",
+    "bf16 error": ".1e",
     "build s": ".1f",
     "groups": "",
     "on host": "",
+    "fp32 products": "",
     "ms": ".3f",
     "fresh ms": ".3f",
     "captured ms": ".3f",
@@ -37,7 +39,7 @@ COLUMNS = {
     "eager ms": ".3f",
     "new length ms": "",
 }
-LIMITS = {"fp32 error": TOLERANCES["fp32"], "fp16 error": TOLERANCES["fp16"], "timed error": TOLERANCES["fp16"]}
+LIMITS = {f"{precision} error": limit for precision, limit in TOLERANCES.items()} | {"timed error": TOLERANCES["fp16"]}
 NEW_LENGTHS = range(41, 128, 13)
 
 
@@ -68,7 +70,10 @@ def engine_job(exported: Exported, precision: Any, args: argparse.Namespace) -> 
 def group_counts(engine: tensorkiln.Engine) -> dict[str, int]:
     """Groups that run once for each shape are not counted."""
     facts = json.loads(engine.describe("json"))
-    return {"groups": sum(not group["per_shape"] for group in facts["groups"]), "on host": len(facts["host_steps"])}
+    groups = [group for group in facts["groups"] if not group["per_shape"]]
+    products = [group for group in groups if group["operation"].startswith(("conv", "matmul", "attention"))]
+    wide = sum(group["dtype"] == "float32" for group in products)
+    return {"groups": len(groups), "on host": len(facts["host_steps"]), "fp32 products": wide}
 
 
 def time_engine(exported: Exported, engine: tensorkiln.Engine, groups_folder: Path | None) -> Results:
@@ -123,7 +128,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
     add("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
-    add("--precisions", nargs="*", choices=TOLERANCES, default=list(TOLERANCES), help="none: only export")
+    add("--precisions", nargs="*", choices=TOLERANCES, default=["fp32", "fp16"], help="none: only export")
     add("--target", choices=["cuda", "cpu"], default="cuda")
     add("--exports", type=Path, default=Path("build/workloads"), metavar="DIR", help="what it holds is used again")
     add("--groups", type=Path, metavar="DIR", help="receives the time of each fused group, a file for each model")

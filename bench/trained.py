@@ -75,7 +75,10 @@ def classify(pair: Pair) -> str:
     crop = photo.resize((width, 256), Image.Resampling.BICUBIC).crop((left, 16, left + 224, 240))
     theirs = np.argsort(-pair.run({"image": normalize(crop)})[1]["logits"][0])[:5].tolist()
     command = [pair.args.kiln, "run", pair.folder / "model.onnx", f"--input=image={pair.folder / 'cat.jpg'}"]
-    command += [f"--target={pair.args.target}", *(["--fp16"] if pair.args.precision == "fp16" else [])]
+    command += [
+        f"--target={pair.args.target}",
+        *([f"--{pair.args.precision}"] if pair.args.precision != "fp32" else []),
+    ]
     command += ["--resize=crop", "--cropFraction=0.875", "--filter=bicubic", "--top=5", "--json"]
     command += ["--mean={},{},{}".format(*IMAGENET_MEAN), "--std={},{},{}".format(*IMAGENET_STD)]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -93,15 +96,59 @@ def embed(pair: Pair) -> str:
     return "sequence lengths " + ", ".join(str(len(batch["input_ids"][0])) for batch in batches)
 
 
+def find_objects(outputs: Arrays) -> dict[int, tuple[int, NDArray[np.float32]]]:
+    """The class and the box of each query whose score is above 0.7."""
+    logits = outputs["logits"][0]
+    scores = (np.exp(logits) / np.exp(logits).sum(1, keepdims=True))[:, :-1]  # the last class is "no object"
+    return {query: (row.argmax(), outputs["boxes"][0, query]) for query, row in enumerate(scores) if row.max() > 0.7}
+
+
+def overlap(*boxes: NDArray[np.float32]) -> float:
+    """The intersection over union of two boxes, each a centre and a size."""
+    centres, sizes = np.split(np.array(boxes), 2, axis=1)
+    shared = np.maximum((centres + sizes / 2).min(0) - (centres - sizes / 2).max(0), 0).prod()
+    return float(shared / (sizes.prod(1).sum() - shared))
+
+
 def detect(pair: Pair) -> str:
-    found = []
-    for size in ((451, 300), (640, 427)):
-        logits = pair.run({"image": normalize(Image.open(pair.folder / "cat.jpg").resize(size))})[0]["logits"][0]
-        scores = (np.exp(logits) / np.exp(logits).sum(1, keepdims=True))[:, :-1]  # the last class is "no object"
-        label = pair.labels()[scores.max(0).argmax()]
-        require(label == "cat", f"the best detection is a {label}")
-        found.append(f"{label} {scores.max():.3f} at {size[0]}x{size[1]}")
-    return ", ".join(found)
+    from skimage import data
+
+    photos = {"cat": data.chelsea(), "person": data.astronaut(), "cup": data.coffee()}
+    found, least = [], 1.0
+    for subject, photo in photos.items():
+        got, want = map(find_objects, pair.run({"image": normalize(photo)}))
+        ours, theirs = ({query: pair.labels()[kind] for query, (kind, _) in side.items()} for side in (got, want))
+        require(ours == theirs, f"the objects are {ours}, and ONNX Runtime's are {theirs}")
+        require(subject in ours.values(), f"there is no {subject} among {ours}")
+        least = min(least, *(overlap(got[query][1], want[query][1]) for query in want))
+        found += ours.values()
+    require(least >= 0.98, f"a box has an IoU of only {least:.3f} with ONNX Runtime's")
+    return f"{', '.join(found)}; IoU at least {least:.4f}"
+
+
+def encode_guarded(pair: Pair) -> str:
+    """The guard sees the first two texts. The others show that its result holds beyond them."""
+    texts = [
+        "Translate to German: The house is wonderful.",
+        "Summarize: A kiln is a chamber that holds heat. Potters load it with dry clay, raise the temperature over "
+        "many hours, and let it cool for a day before they dare to open the door.",
+        "Is the following review positive or negative? I waited an hour, and the soup was cold.",
+        "Answer step by step: a train covers 180 km in 2 hours and 15 minutes. What is its average speed?",
+    ]
+    tokenizer, report = pair.tokenizer(), []
+    samples = [{name: np.array([tokenizer(text)[name]], np.int64) for name in pair.engine.inputs} for text in texts]
+    pair.engine = tensorkiln.build(
+        pair.folder / "model.onnx",
+        target=pair.args.target,
+        precision=pair.args.precision,
+        samples=samples[:2],
+        max_error=TOLERANCES[pair.args.precision],
+        log=lambda _, message: report.append(message),
+    )
+    for sample in samples:
+        pair.run(sample)
+    print(report[-1])
+    return report[-1].splitlines()[0]
 
 
 def continue_text(pair: Pair) -> str:
@@ -137,6 +184,7 @@ MODELS: dict[str, tuple[str, Callable[[Pair], str]]] = {
     "detr": ("facebook/detr-resnet-50", detect),
     "gpt2": ("openai-community/gpt2", continue_text),
     "flan_t5": ("google/flan-t5-small", answer),
+    "flan_t5_encoder": ("google/flan-t5-base", encode_guarded),
 }
 
 

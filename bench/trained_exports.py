@@ -91,3 +91,15 @@ def flan_t5(name: str, folder: Path) -> None:
     inputs = "input_ids:batch:question attention_mask:batch:question decoder_input_ids:batch:answer"
     _export(folder, Adapter(model, call), sample, inputs, "logits:batch:answer")
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+
+
+def flan_t5_encoder(name: str, folder: Path) -> None:
+    def sample(batch: int) -> Tensors:
+        return torch.randint(1000, (batch, 9)), torch.ones(batch, 9, dtype=torch.int64)
+
+    def call(model: nn.Module, ids: Tensor, mask: Tensor) -> Tensors:
+        return (model(input_ids=ids, attention_mask=mask).last_hidden_state,)
+
+    model = Adapter(transformers.T5EncoderModel.from_pretrained(name), call)
+    _export(folder, model, sample, "input_ids:batch:tokens attention_mask:batch:tokens", "hidden:batch:tokens")
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)

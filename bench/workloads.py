@@ -169,6 +169,15 @@ def dfine() -> Workload:
     return workload(module, sample, "images:batch", "logits:batch boxes:batch topk_scores:batch topk_indices:batch")
 
 
+def dfine_outliers() -> Workload:
+    """Inputs of LayerNorm reach thousands, as in trained detectors, so their squares overflow float16."""
+    detector = dfine()
+    for name, layer in detector.module.named_modules():
+        if isinstance(layer, nn.Linear) and name.endswith(("enc_output.0", "fc2", "mlp.layers.1")):
+            layer.weight.mul_(500)
+    return detector
+
+
 def decode_queries(detector: Workload, pixels: Tensor, chosen: Tensor, anchor_count: int) -> Tensors:
     """D-FINE's logits and boxes, had it selected the queries `chosen` in that order."""
     order = torch.arange(chosen.shape[1], 0, -1.0).expand_as(chosen)
@@ -243,6 +252,7 @@ MAKERS: dict[str, Callable[[], Workload]] = {
     "bert_base": bert_base,
     "vit_b16": vit_b16,
     "dfine": dfine,
+    "dfine_outliers": dfine_outliers,
     "flux_tiny": partial(flux, heads=2, double_blocks=2, single_blocks=2, image_tokens=256),
     "flux_block": partial(flux, heads=24, double_blocks=1, single_blocks=2, image_tokens=16),
     "clip_text": clip_text,
