@@ -2,16 +2,21 @@
 
 #include "commands.h"
 #include "engine_flags.h"
+#include "guard.h"
 #include "json.h"
+#include "preprocess.h"
+#include "text.h"
 #include "timing.h"
 
 static const flag_group output_flags = {
     "Output", (const flag_spec[]){{"--saveEngine", "ENGINE", "The engine file to write. Required.", "-o"}, {0}}};
 
-static void report(const command_line *line, const kiln_engine *engine, const char *path, double seconds) {
+static void report(const command_line *line, const kiln_engine *engine, const char *path, char *guard_report,
+                   double seconds) {
   struct stat file;
   int64_t bytes = stat(path, &file) == 0 ? file.st_size : 0;
   if (!find_setting(line, "--json")) {
+    if (guard_report) puts(mask_control_characters(guard_report));
     printf("Built %s (%.2f MiB) for %s in %.2f s\n", path, (double)bytes / (1 << 20), describe_device(engine), seconds);
     return;
   }
@@ -21,6 +26,7 @@ static void report(const command_line *line, const kiln_engine *engine, const ch
   json_device_members(&json, engine);
   json_integer(&json, "bytes", bytes);
   json_number(&json, "seconds", seconds);
+  if (guard_report) json_verbatim(&json, "guard", guard_report);
   json_close(&json, '}');
 }
 
@@ -30,13 +36,15 @@ static void build(const command_line *line) {
   if (range) reject_together(line, "--shapes", range->name);
   if (is_same_file(line->operand, output->value))
     fail("the engine would overwrite the model '%s'; choose another name, such as model.kiln", line->operand);
+  check_guard_flags(line);
   require_writable(output->value);
 
   double start = now_milliseconds();
   kiln_engine *engine = build_engine(line);
+  char *guard_report = guard_engine(line, engine);
   hold_signals();
   check(kiln_engine_save(engine, output->value));
-  report(line, engine, output->value, (now_milliseconds() - start) / 1e3);
+  report(line, engine, output->value, guard_report, (now_milliseconds() - start) / 1e3);
 }
 
 const command_spec build_command = {
@@ -44,7 +52,8 @@ const command_spec build_command = {
     .operand = "MODEL.onnx",
     .summary = "Compile an ONNX model into an engine file",
     .examples = "  kiln build model.onnx -o model.kiln --fp16\n"
+                "  kiln build model.onnx -o model.kiln --fp16 --samples=inputs --maxError=0.01\n"
                 "  kiln build bert.onnx -o bert.kiln --dim batch=1:4:8 --dim sequence=1:128:512\n",
-    .groups = (const flag_group *const[]){&output_flags, ENGINE_FLAG_GROUPS, NULL},
+    .groups = (const flag_group *const[]){&output_flags, &guard_flags, &image_flags, ENGINE_FLAG_GROUPS, NULL},
     .run = build,
 };

@@ -25,6 +25,13 @@ const flag_group build_flags = {
     (const flag_spec[]){
         {"--fp16", NULL, "Store weights and the activations around matrix work in float16."},
         {"--bf16", NULL, "The same in bfloat16."},
+        {"--stronglyTyped", NULL, "Round each node's results to their types in the model, and to no other."},
+        {"--layerPrecisions", "LAYER:TYPE,...",
+         "Fix nodes to fp32, fp16 or bf16. LAYER is a name or an operator type, and may hold '*'.", .repeats = true},
+        {"--layerOutputTypes", "LAYER:TYPE,...", "The same for their outputs. TYPE+TYPE gives one for each.",
+         .repeats = true},
+        {"--precisionConstraints", "prefer|obey",
+         "Whether a rule that matches nothing is a warning, the default, or an error."},
         {"--tf32", NULL, "Let float32 matrix work use TF32 tensor cores."},
         {"--memPoolSize", "workspace:SIZE", "The most temporary memory for any one kernel: 512 (MiB), 64K, 2GiB."},
         {"--builderOptimizationLevel", "N", "How many GPU kernels to time: 0 for none, up to 5. Default 3."},
@@ -131,6 +138,7 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
   if (!is_building) return options;
 
   reject_together(line, "--example", "--shapesFrom");
+  apply_precision_flags(line, options);
   apply_profile_flags(line, options);
   if (find_setting(line, "--shapesFrom")) run_inner_scope(add_examples_from_samples, &(example_source){line, options});
   return options;

@@ -15,5 +15,6 @@ kiln_engine *open_engine(const command_line *line);
 /* Such as "cuda (NVIDIA H100 80GB HBM3)". */
 const char *describe_device(const kiln_engine *engine);
 
-/* The part of the above that sets optimization profiles. */
+/* The parts of the above that set layer rules and optimization profiles. */
+void apply_precision_flags(const command_line *line, kiln_options *options);
 void apply_profile_flags(const command_line *line, kiln_options *options);

@@ -125,8 +125,10 @@ typedef enum {
   KILN_OPTION_WORKSPACE_BYTES = 6, /* built in: most temporary memory for any one kernel; default -1, no limit */
   KILN_OPTION_REFERENCE = 7,       /* built in: 1 rewrites and fuses nothing, on the CPU's plain kernels; default 0 */
   KILN_OPTION_GPU_ARCH = 8,        /* such as 90: compile for it with no GPU. The engine can be saved but not run */
-  KILN_OPTION_IGNORE_ENGINE_CODE = 9, /* 1 loads an engine file without trusting the compiled code in it */
-  KILN_OPTION_OPTIMIZATION_LEVEL = 10 /* 0 times no GPU kernel while building, and 5 the most; default 3 */
+  KILN_OPTION_IGNORE_ENGINE_CODE = 9,  /* 1 loads an engine file without trusting the compiled code in it */
+  KILN_OPTION_OPTIMIZATION_LEVEL = 10, /* 0 times no GPU kernel while building, and 5 the most; default 3 */
+  KILN_OPTION_STRONGLY_TYPED = 11,     /* built in: 1 rounds each node's results to their types in the model */
+  KILN_OPTION_OBEY_RULES = 12          /* 1 makes a layer rule that matches nothing an error, not a warning */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);
@@ -134,6 +136,15 @@ KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option,
 /* A file that remembers which GPU kernels were fastest. A build takes its choices from there, and adds the ones that it
  * makes; the file need not exist yet. NULL, the default, leaves only the cache in the user's own cache folder. */
 KILN_API kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path);
+
+typedef enum { KILN_LAYER_PRECISION = 0, KILN_LAYER_OUTPUT_TYPES = 1 } kiln_layer_setting;
+
+/* Fixes the precision of nodes, or the types of their outputs, to float32, float16 or bfloat16. It is built in.
+ * `pattern` is a node's name or an operator type, and may hold any number of '*'. A rule for a normalization also
+ * covers one that is spelled out. Where rules overlap, an exact name wins and "*" loses; otherwise the later wins.
+ * `count` is 1, or for output types the number of the node's outputs. */
+KILN_API kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
+                                                 int count, const kiln_dtype *dtypes);
 
 typedef enum { KILN_BOUND_MIN = 0, KILN_BOUND_OPT = 1, KILN_BOUND_MAX = 2 } kiln_bound;
 
@@ -223,6 +234,16 @@ typedef enum { KILN_FORMAT_TEXT = 0, KILN_FORMAT_JSON = 1 } kiln_format;
 
 /* Describes inputs, outputs, profiles, memory and every fused group. Release the text with kiln_free. */
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, kiln_format format, char **out_text);
+
+/* The accuracy guard. Measures the engine against float32 on the samples, and compiles it again with few and cheap
+ * nodes widened, so that each output's relative L2 error is within `max_error`; or fails. If that is 0, it widens what
+ * overflows or comes close. Saving the engine keeps the result.
+ *
+ * `samples` holds every input of the first sample, then of the next, in host memory. Of `options`, only the progress
+ * callback is used. The engine must have no context, nor another thread at work. Release the report with kiln_free. */
+KILN_API kiln_status kiln_engine_guard(kiln_engine *engine, const kiln_options *options, int sample_count,
+                                       const kiln_tensor *samples, double max_error, kiln_format format,
+                                       char **out_report);
 
 /* Memory on the engine's device, for callers that have no CUDA runtime of their own. Copies are complete on return. */
 KILN_API kiln_status kiln_buffer_create(const kiln_engine *engine, size_t bytes, void **out_address);

@@ -90,6 +90,37 @@ static PyObject *engine_describe(PyObject *Py_UNUSED(module), PyObject *args) {
   return text_unless_failed(status, text);
 }
 
+/* `list` holds (dtype, memory, shape, address) for each input of each sample. */
+static PyObject *engine_guard(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_engine *engine;
+  kiln_options *options;
+  int sample_count;
+  PyObject *list;
+  double max_error;
+  if (!PyArg_ParseTuple(args, "O&O&iO!d", to_engine, &engine, to_options, &options, &sample_count, &PyList_Type, &list,
+                        &max_error))
+    return NULL;
+  Py_ssize_t count = PyList_Size(list);
+  kiln_tensor *tensors = PyMem_Malloc((count + 1) * sizeof *tensors);
+  shape *shapes = PyMem_Malloc((count + 1) * sizeof *shapes);
+  if (!tensors || !shapes) PyErr_NoMemory();
+  for (Py_ssize_t i = 0; tensors && shapes && i < count; i++) {
+    int dtype, memory;
+    void *data;
+    if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iiO&O&", &dtype, &memory, to_shape, &shapes[i], to_address, &data))
+      break;
+    tensors[i] = (kiln_tensor){dtype, memory, shapes[i].rank, shapes[i].dims, data};
+  }
+  char *report = NULL;
+  kiln_status status = KILN_OK;
+  if (!PyErr_Occurred())
+    WITHOUT_GIL(status =
+                    kiln_engine_guard(engine, options, sample_count, tensors, max_error, KILN_FORMAT_TEXT, &report));
+  PyMem_Free(tensors);
+  PyMem_Free(shapes);
+  return text_unless_failed(status, report);
+}
+
 static PyObject *buffer_create(PyObject *Py_UNUSED(module), PyObject *args) {
   kiln_engine *engine;
   Py_ssize_t bytes;
@@ -125,6 +156,7 @@ PyMethodDef engine_functions[] = {
     {"engine_output", engine_output, METH_VARARGS},
     {"engine_profile_input", engine_profile_input, METH_VARARGS},
     {"engine_describe", engine_describe, METH_VARARGS},
+    {"engine_guard", engine_guard, METH_VARARGS},
     {"buffer_create", buffer_create, METH_VARARGS},
     {"buffer_copy", buffer_copy, METH_VARARGS},
     {0},

@@ -83,6 +83,17 @@ static PyObject *options_set_timing_cache(PyObject *Py_UNUSED(module), PyObject 
   return none_unless_failed(kiln_options_set_timing_cache(options, path));
 }
 
+static PyObject *options_add_layer_rule(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_options *options;
+  int setting;
+  const char *pattern;
+  shape numbers;
+  if (!PyArg_ParseTuple(args, "O&isO&", to_options, &options, &setting, &pattern, to_shape, &numbers)) return NULL;
+  kiln_dtype dtypes[MAX_AXES] = {0};
+  for (int i = 0; i < numbers.rank; i++) dtypes[i] = (kiln_dtype)numbers.dims[i];
+  return none_unless_failed(kiln_options_add_layer_rule(options, setting, pattern, numbers.rank, dtypes));
+}
+
 PyMethodDef options_functions[] = {
     {"options_create", options_create, METH_VARARGS},
     {"options_set", options_set, METH_VARARGS},
@@ -91,5 +102,6 @@ PyMethodDef options_functions[] = {
     {"options_set_example", options_set_example, METH_VARARGS},
     {"options_set_strategy", options_set_strategy, METH_VARARGS},
     {"options_set_timing_cache", options_set_timing_cache, METH_VARARGS},
+    {"options_add_layer_rule", options_add_layer_rule, METH_VARARGS},
     {0},
 };

@@ -16,6 +16,8 @@ from ._errors import Error, choice
 
 Target = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16"]
+Constraints = Literal["prefer", "obey"]
+LayerRules = Mapping[str, Precision | Sequence[Precision]]
 Strategy = Literal["range", "optimal", "range+optimal", "implicit_batch"]
 Log = Callable[[int, str], object]
 Progress = Callable[[str, int, int], object]
@@ -23,6 +25,7 @@ ShapeRanges = Mapping[str, Sequence[int] | Sequence[Sequence[int] | None]]
 AxisRanges = Mapping[str, int | Sequence[int]]
 
 _Ranges = TypeVar("_Ranges", ShapeRanges, AxisRanges)
+_PRECISION_DTYPES = (1, 10, 16)  # the kiln_dtype of each Precision
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
 
 
@@ -43,6 +46,8 @@ class _Option(enum.IntEnum):
     GPU_ARCH = 8
     IGNORE_ENGINE_CODE = 9
     OPTIMIZATION_LEVEL = 10
+    STRONGLY_TYPED = 11
+    OBEY_RULES = 12
 
 
 def build(
@@ -53,6 +58,12 @@ def build(
     threads: int | None = None,
     precision: Precision = "fp32",
     tf32: bool = False,
+    strongly_typed: bool = False,
+    layer_precisions: Mapping[str, Precision] | None = None,
+    layer_output_types: LayerRules | None = None,
+    precision_constraints: Constraints = "prefer",
+    samples: Iterable[Mapping[str, Any]] | None = None,
+    max_error: float | None = None,
     shapes: ShapeRanges | Sequence[ShapeRanges] = (),
     dims: AxisRanges | Sequence[AxisRanges] = (),
     examples: Iterable[Mapping[str, Any]] | Context = (),
@@ -74,6 +85,12 @@ def build(
         threads: CPU threads; by default, all that the process may use.
         precision: "fp16" and "bf16" store weights and activations in 16 bits. Inputs and outputs keep their types.
         tf32: Lets fp32 matrix work use TF32 tensor cores.
+        strongly_typed: Rounds each node's results to their types in the model, and to no other.
+        layer_precisions: By node name or operator type, which may hold "*": the precision that those nodes run in.
+        layer_output_types: The same for their outputs: one type, or one for each.
+        precision_constraints: Whether a rule that matches nothing is a warning, or under "obey" an error.
+        samples: Inputs for the accuracy guard, which widens what overflows or comes close, and logs its report.
+        max_error: Has the guard bring each output's relative L2 error within this, or fail.
         shapes: By input name, one shape or (min, opt, max), where None follows from the rest. A list of such dicts
             makes several profiles. With no `shapes`, `dims` or `examples`, every valid shape is accepted.
         dims: The same by axis name: one size or (min, opt, max).
@@ -97,11 +114,20 @@ def build(
     _set(options, _Option.OPTIMIZATION_LEVEL, optimization_level)
     if timing_cache is not None:
         _native.options_set_timing_cache(options, os.fsencode(timing_cache))
+    _set(options, _Option.STRONGLY_TYPED, strongly_typed)
+    _set(options, _Option.OBEY_RULES, choice("precision_constraints", precision_constraints, Constraints))
+    _add_layer_rules(options, {"layer_precisions": layer_precisions, "layer_output_types": layer_output_types})
     _set_shapes(options, shapes)
     _set_dims(options, dims)
     _set_examples(options, examples, functools.cache(lambda: _shape_inputs(model, data_folder)))
     _native.options_set_strategy(options, choice("strategy", strategy, Strategy))
-    return Engine(_build(options, model, data_folder), device)
+    if max_error is not None and (samples is None or not max_error > 0):
+        raise Error(f"max_error is {max_error!r}; give a relative error above 0, and samples to measure it on")
+    engine = Engine(_build(options, model, data_folder), device)
+    if samples is not None:
+        report = engine._guard(options, [samples] if isinstance(samples, Mapping) else list(samples), max_error or 0)
+        (log or logging.getLogger("tensorkiln").log)(logging.INFO, report)
+    return engine
 
 
 def load(
@@ -151,6 +177,17 @@ def _options(target: Target, device: int, threads: int | None, log: Log | None, 
 def _set(options: object, option: _Option, value: int | None) -> None:
     if value is not None:
         _native.options_set(options, option, value)
+
+
+def _add_layer_rules(options: object, keywords: dict[str, LayerRules | None]) -> None:
+    """The keywords are in the order of kiln_layer_setting."""
+    for setting, (keyword, rules) in enumerate(keywords.items()):
+        if not isinstance(rules, Mapping | None):
+            raise Error(f"{keyword} is a {type(rules).__name__}; give a dict, such as {{'Softmax': 'fp32'}}")
+        for pattern, given in (rules or {}).items():
+            names = given if isinstance(given, list | tuple) else [given]
+            dtypes = tuple(_PRECISION_DTYPES[choice(f"{keyword}[{pattern!r}]", name, Precision)] for name in names)
+            _native.options_add_layer_rule(options, setting, pattern, dtypes)
 
 
 def _profiles(given: _Ranges | Sequence[_Ranges]) -> Sequence[_Ranges]:

@@ -1,13 +1,25 @@
 """Engines: compiled models, which never change."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from . import _native
-from ._arrays import DTYPES, HOST, UNKNOWN, Device, Shape, TensorInfo, View, host_array
+from ._arrays import (
+    DTYPE_NUMBERS,
+    DTYPES,
+    HOST,
+    UNKNOWN,
+    Device,
+    Importer,
+    Shape,
+    TensorInfo,
+    View,
+    host_array,
+    host_view,
+)
 from ._context import Arrays, Context, Format, Signature
-from ._errors import choice
+from ._errors import Error, choice
 
 Path = str | os.PathLike[str]
 _TARGET_CUDA = 2
@@ -83,6 +95,18 @@ class Engine:
     def describe(self, format: Format = "text") -> str:
         """Inputs, outputs, profiles, memory and every fused group, as `kiln inspect` prints them."""
         return _native.engine_describe(self._handle, choice("format", format, Format))
+
+    def _guard(self, options: object, samples: list[Arrays], max_error: float) -> str:
+        """Only for `build`, while no context exists. Returns the report."""
+        importer, views = Importer(self._signature.device, 0), []
+        for number, sample in enumerate(samples):
+            if not isinstance(sample, Mapping) or set(sample) != set(self.inputs):
+                raise Error(f"samples[{number}] must be a dict with an array for each of {list(self.inputs)}")
+            for name, info in self._signature.inputs:
+                view = importer.view(sample[name], f"samples[{number}][{name!r}]", info.dtype, writable=False)
+                views.append(view if view.memory == HOST else host_view(self._signature.device.copy(view, HOST)))
+        tensors: list[Any] = [(DTYPE_NUMBERS[view.dtype], HOST, view.shape, view.address) for view in views]
+        return _native.engine_guard(self._handle, options, len(samples), tensors, max_error)
 
     def _ports(self, query: Callable[[object, int], Any], count: int) -> list[tuple[str, TensorInfo]]:
         ports = (query(self._handle, index) for index in range(count))

@@ -22,6 +22,7 @@ kiln_options *kiln_trial_options_fp32(kiln_arena *arena, const kiln_engine *subj
   kiln_options *options = kiln_options_copy(arena, NULL);
   options->target = KILN_TARGET_CPU;
   options->threads = subject->options->threads;
+  kiln_recipe_set_float32(arena, &options->recipe);
   options->recipe.reference = plain;
   return options;
 }

@@ -35,6 +35,7 @@ void kiln_print_step_json(kiln_text *text, const kiln_step *step, const kiln_ker
   kiln_print(text, "\"number\": %d, ", step->number);
   print_member(text, "operation", kiln_group_summary(text->arena, group));
   print_member(text, "dtype", kiln_dtype_name(working_dtype(group)));
+  print_member(text, "reason", group->precision_reason);
   print_member(text, "shape", kiln_shape_string(text->arena, kiln_group_domain(group)));
   print_member(text, "tactic", kernel->tactic->name);
   print_member(text, "detail", kernel->detail ? kernel->detail : "");
@@ -48,12 +49,17 @@ void kiln_print_step_json(kiln_text *text, const kiln_step *step, const kiln_ker
 
 static void print_steps(kiln_text *text, const kiln_program *program, bool json) {
   int printed = 0;
+  bool explains = false; /* There is nothing to say if all is float32 by default. */
+  KILN_EACH(step, program->steps)
+    explains |= program->request.passes.precision || program->graph->pins->by_node.count ||
+                kiln_is_half(working_dtype((*step)->group));
   KILN_EACH(step, program->steps) {
     const kiln_kernel *kernel = kiln_step_kernel(*step, 0);
     if (!kernel) continue;
     kiln_print(text, !json ? "" : printed++ ? ",\n    {" : "\n    {");
     (json ? kiln_print_step_json : kiln_print_step)(text, *step, kernel);
-    kiln_print(text, json ? "}" : "\n");
+    if (json) kiln_print(text, "}");
+    else kiln_print(text, explains ? "  (%s)\n" : "\n", kernel->group->precision_reason);
   }
 }
 
@@ -194,7 +200,8 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
 static void describe_text(kiln_text *text, const kiln_engine *engine, const kiln_program *program) {
   const kiln_recipe *recipe = &engine->options->recipe;
   kiln_print(text, "Target      %s (%s)\n", engine->device->backend->name, engine->device->name);
-  kiln_print(text, "Precision   %s%s\n", precision_names[recipe->precision], recipe->tf32 ? ", with TF32" : "");
+  kiln_print(text, "Precision   %s%s\n", recipe->strongly_typed ? "strongly typed" : precision_names[recipe->precision],
+             recipe->tf32 ? ", with TF32" : "");
   print_ports(text, engine, true, false);
   print_ports(text, engine, false, false);
   print_profiles(text, engine, false);

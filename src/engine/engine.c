@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/cache.h"
+#include "engine/constraints.h"
 #include "onnx/onnx.h"
 
 kiln_status kiln_null_argument(const char *function) {
@@ -122,6 +123,7 @@ static void read_model(kiln_arena *arena, void *user) {
   } else {
     engine->model = j->path ? kiln_onnx_read_file(arena, file, j->path)
                             : kiln_onnx_read(arena, file, &(kiln_onnx_storage){j->folder});
+    kiln_constraints_check(arena, engine->model, engine->options);
   }
   kiln_model_check_operators(arena, engine->model);
   kiln_progress(&engine->options->reporter, "Reading", 1, 1);

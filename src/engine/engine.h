@@ -28,6 +28,7 @@ struct kiln_engine {
   kiln_target target; /* that it was built for, which may not be its device's */
   kiln_device *device;
   const kiln_model *model;
+  const kiln_pins *node_pins;
   kiln_input_role *roles;
   kiln_profiles profiles;
   kiln_code_cache known_code;
@@ -62,6 +63,8 @@ kiln_status kiln_check_index(const char *what, int index, int count);
 
 /* Lowers the model, resolves the profiles, and compiles what they need. */
 void kiln_engine_compile(kiln_engine *engine);
+/* The same again, under the layer rules of `options`. No context may exist. If it raises, nothing has changed. */
+void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options);
 /* The compiled variant for these inputs, which are in host memory if they might be pinned. Returns NULL if it is not
  * compiled yet and they break its assumptions. Release it with kiln_variant_release. */
 kiln_variant *kiln_variant_acquire(kiln_engine *engine, const kiln_tensor *inputs, bool exact);

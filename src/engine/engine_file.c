@@ -17,7 +17,8 @@ static const kiln_section_entry known_sections[SECTION_COUNT] = {
     [SECTION_RECIPE] = {"recipe", .version = 1, .required = 1},
     [SECTION_CACHE] = {"cache", .version = 1, .required = 0}};
 
-enum { RECIPE_OPTION = 1, RECIPE_SHAPE = 2, RECIPE_AXIS = 3, RECIPE_EXAMPLE = 4, RECIPE_STRATEGY = 5 };
+enum { RECIPE_OPTION = 1, RECIPE_SHAPE = 2, RECIPE_AXIS = 3, RECIPE_EXAMPLE = 4, RECIPE_STRATEGY = 5, RECIPE_RULE = 6 };
+enum { RULE_SETTING = 1, RULE_PATTERN = 2, RULE_TYPES = 3, RULE_EVIDENCE = 4 };
 enum { OPTION_NUMBER = 1, OPTION_VALUE = 2 };
 enum { SETTING_SET = 1, SETTING_NAME = 2, SETTING_BOUND = 3, SETTING_SIZES = 4 };
 enum { CACHE_DEVICE = 1, CACHE_CHOICE = 2, CACHE_CODE = 3 };
@@ -44,6 +45,15 @@ static void write_setting(kiln_encoder *out, int number, const kiln_shape_settin
   kiln_encode_end(out, start);
 }
 
+static void write_rule(kiln_encoder *out, const kiln_layer_rule *rule) {
+  size_t start = kiln_encode_begin(out, RECIPE_RULE);
+  kiln_encode_integer(out, RULE_SETTING, rule->setting);
+  kiln_encode_string(out, RULE_PATTERN, rule->pattern);
+  for (int i = 0; i < rule->count; i++) kiln_encode_integer(out, RULE_TYPES, rule->dtypes[i]);
+  if (rule->evidence) kiln_encode_string(out, RULE_EVIDENCE, rule->evidence);
+  kiln_encode_end(out, start);
+}
+
 static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kiln_target target) {
   kiln_encoder out = {.arena = arena};
   write_option(&out, KILN_OPTION_TARGET, target);
@@ -51,6 +61,8 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
   write_option(&out, KILN_OPTION_TF32, recipe->tf32);
   write_option(&out, KILN_OPTION_WORKSPACE_BYTES, recipe->workspace_bytes);
   write_option(&out, KILN_OPTION_REFERENCE, recipe->reference);
+  write_option(&out, KILN_OPTION_STRONGLY_TYPED, recipe->strongly_typed);
+  KILN_EACH(rule, recipe->rules) write_rule(&out, rule);
   KILN_EACH(shape, recipe->shapes) write_setting(&out, RECIPE_SHAPE, shape);
   KILN_EACH(axis, recipe->axes)
     write_setting(&out, RECIPE_AXIS, &(kiln_shape_setting){axis->profile, axis->axis, .rank = 3, .dims = axis->bounds});
@@ -149,6 +161,20 @@ static kiln_status read_setting(kiln_options *options, const kiln_field *field) 
   return kiln_options_set_axis(options, set, name, sizes.at[0], sizes.at[1], sizes.at[2]);
 }
 
+static kiln_status read_rule(kiln_options *options, kiln_message message) {
+  kiln_arena *arena = options->arena;
+  KILN_LIST(kiln_dtype) dtypes = {0};
+  kiln_numbers numbers = {message, RULE_TYPES, KILN_WIRE_VARINT};
+  for (uint64_t bits; kiln_numbers_next(&numbers, &bits);)
+    KILN_PUSH(arena, dtypes, (kiln_dtype)narrow_to_int((int64_t)bits));
+  kiln_layer_setting setting = (kiln_layer_setting)narrow_to_int(read_integer(message, RULE_SETTING));
+  kiln_status status = kiln_options_add_layer_rule(options, setting, kiln_message_string(arena, message, RULE_PATTERN),
+                                                   dtypes.count, dtypes.at);
+  const char *evidence = kiln_message_string(arena, message, RULE_EVIDENCE);
+  if (!status && *evidence) options->recipe.rules.at[options->recipe.rules.count - 1].evidence = evidence;
+  return status;
+}
+
 /* The recipe is replayed through the public setters, which validate it. */
 static kiln_status read_recipe_field(kiln_options *options, const kiln_field *field) {
   switch (field->number) {
@@ -160,6 +186,7 @@ static kiln_status read_recipe_field(kiln_options *options, const kiln_field *fi
   case RECIPE_SHAPE:
   case RECIPE_AXIS:
   case RECIPE_EXAMPLE: return read_setting(options, field);
+  case RECIPE_RULE: return read_rule(options, kiln_field_message(field));
   case RECIPE_STRATEGY:
     return kiln_options_set_strategy(options, (kiln_strategy)narrow_to_int(kiln_field_integer(field)));
   default: return KILN_OK;

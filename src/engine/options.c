@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "base/dtype.h"
 #include "base/text.h"
 #include "plan/program.h"
 
@@ -23,6 +24,13 @@ static kiln_axis_setting copy_axis(kiln_arena *arena, kiln_axis_setting setting)
   return setting;
 }
 
+static void add_rule(kiln_arena *arena, kiln_recipe *recipe, kiln_layer_rule rule) {
+  rule.pattern = copy_name(arena, rule.pattern);
+  rule.dtypes = kiln_duplicate(arena, rule.dtypes, (size_t)rule.count * sizeof *rule.dtypes);
+  if (rule.evidence) rule.evidence = copy_name(arena, rule.evidence);
+  KILN_PUSH(arena, recipe->rules, rule);
+}
+
 kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) {
   if (!options) options = &defaults;
   kiln_options *copy = kiln_duplicate(arena, options, sizeof *options);
@@ -32,6 +40,8 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   recipe->shapes = defaults.recipe.shapes;
   recipe->axes = defaults.recipe.axes;
   recipe->examples = defaults.recipe.examples;
+  recipe->rules = defaults.recipe.rules;
+  KILN_EACH(rule, options->recipe.rules) add_rule(arena, recipe, *rule);
   KILN_EACH(shape, options->recipe.shapes) KILN_PUSH(arena, recipe->shapes, copy_setting(arena, *shape));
   KILN_EACH(axis, options->recipe.axes) KILN_PUSH(arena, recipe->axes, copy_axis(arena, *axis));
   KILN_EACH(example, options->recipe.examples) KILN_PUSH(arena, recipe->examples, copy_setting(arena, *example));
@@ -76,6 +86,8 @@ static const struct {
     [KILN_OPTION_TF32] = {"the TF32 switch", 0, 1, "0 or 1"},
     [KILN_OPTION_WORKSPACE_BYTES] = {"the workspace limit", -1, INT64_MAX, "a number of bytes, or -1 for no limit"},
     [KILN_OPTION_REFERENCE] = {"the reference switch", 0, 1, "0 or 1"},
+    [KILN_OPTION_STRONGLY_TYPED] = {"the switch for strong typing", 0, 1, "0 or 1"},
+    [KILN_OPTION_OBEY_RULES] = {"the switch to obey layer rules", 0, 1, "0 or 1"},
     [KILN_OPTION_GPU_ARCH] = {"the GPU architecture", 50, 999,
                               "a number such as 90 for sm_90, or 0 for this machine's"},
     [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"},
@@ -97,6 +109,8 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   case KILN_OPTION_TF32: options->recipe.tf32 = value; break;
   case KILN_OPTION_WORKSPACE_BYTES: options->recipe.workspace_bytes = value; break;
   case KILN_OPTION_REFERENCE: options->recipe.reference = value; break;
+  case KILN_OPTION_STRONGLY_TYPED: options->recipe.strongly_typed = value; break;
+  case KILN_OPTION_OBEY_RULES: options->obey_rules = value; break;
   case KILN_OPTION_GPU_ARCH: options->gpu_arch = (int)value; break;
   case KILN_OPTION_OPTIMIZATION_LEVEL: options->optimization_level = (int)value; break;
   case KILN_OPTION_IGNORE_ENGINE_CODE: options->ignore_engine_code = value; break;
@@ -118,6 +132,43 @@ kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strat
     return kiln_fail(KILN_INVALID_ARGUMENT, "there is no profile strategy %d; use a kiln_strategy", (int)strategy);
   options->recipe.strategy = strategy;
   return KILN_OK;
+}
+
+/* ---- Layer rules */
+
+kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
+                                        int count, const kiln_dtype *dtypes) {
+  if (!options || !pattern || !dtypes) return null_argument(__func__);
+  if ((unsigned)setting > KILN_LAYER_OUTPUT_TYPES)
+    return kiln_fail(KILN_INVALID_ARGUMENT, "there is no layer setting %d; use a kiln_layer_setting", (int)setting);
+  if (count < 1 || (count > 1 && setting == KILN_LAYER_PRECISION))
+    return kiln_fail(KILN_INVALID_ARGUMENT, "the rule for '%s' has %d types; give one%s", pattern, count,
+                     setting == KILN_LAYER_PRECISION ? "" : ", or one for each output");
+  for (int i = 0; i < count; i++)
+    if (dtypes[i] != KILN_FLOAT32 && !kiln_is_half(dtypes[i]))
+      return kiln_fail(KILN_INVALID_ARGUMENT, "the rule for '%s' has type %d; use float32, float16 or bfloat16",
+                       pattern, (int)dtypes[i]);
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  add_rule(options->arena, &options->recipe, (kiln_layer_rule){setting, pattern, count, dtypes});
+  return kiln_trap_end(&trap);
+}
+
+static const kiln_dtype float32 = KILN_FLOAT32;
+
+void kiln_options_pin_node(kiln_options *options, const char *pattern, kiln_dtype dtype) {
+  add_rule(options->arena, &options->recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, pattern, 1, &dtype});
+}
+
+void kiln_options_widen(kiln_options *options, const char *label, const char *evidence) {
+  add_rule(options->arena, &options->recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, label, 1, &float32, evidence});
+}
+
+void kiln_recipe_set_float32(kiln_arena *arena, kiln_recipe *recipe) {
+  recipe->precision = KILN_PRECISION_FP32;
+  recipe->tf32 = recipe->strongly_typed = false;
+  recipe->rules = defaults.recipe.rules;
+  add_rule(arena, recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, "*", 1, &float32});
 }
 
 /* ---- Shapes. Settings are only appended; where two speak of the same thing, profiles take the later one. */

@@ -21,10 +21,19 @@ typedef struct {
   int64_t bounds[3]; /* by kiln_bound */
 } kiln_axis_setting;
 
+typedef struct {
+  kiln_layer_setting setting;
+  const char *pattern;
+  int count;
+  const kiln_dtype *dtypes;
+  const char *evidence; /* If the accuracy guard made the rule: why. The pattern is then just a node's label. */
+} kiln_layer_rule;
+
 /* The settings that an engine file keeps. */
 typedef struct {
   kiln_precision precision;
-  bool tf32, reference;
+  bool tf32, reference, strongly_typed;
+  KILN_LIST(kiln_layer_rule) rules;
   int64_t workspace_bytes; /* -1 for no limit */
   KILN_LIST(kiln_shape_setting) shapes;
   KILN_LIST(kiln_axis_setting) axes;
@@ -37,7 +46,7 @@ struct kiln_options {
   kiln_recipe recipe;
   kiln_target target;
   int device, threads, gpu_arch;
-  bool ignore_engine_code;
+  bool ignore_engine_code, obey_rules;
   int optimization_level;
   const char *timing_cache; /* a path, or NULL */
   kiln_reporter reporter;
@@ -45,3 +54,9 @@ struct kiln_options {
 
 /* A deep copy in `arena`; the defaults if `options` is NULL. */
 kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options);
+
+/* These raise. The first two add a precision rule: as a user would, and as the accuracy guard does. */
+void kiln_options_pin_node(kiln_options *options, const char *pattern, kiln_dtype dtype);
+void kiln_options_widen(kiln_options *options, const char *label, const char *evidence);
+/* Has everything computed in float32, in a model that is typed in 16 bits too. */
+void kiln_recipe_set_float32(kiln_arena *arena, kiln_recipe *recipe);

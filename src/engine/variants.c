@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "engine/constraints.h"
 #include "engine/engine.h"
 
 /* Of those that no context is using. */
@@ -38,7 +39,8 @@ static kiln_variant *lower(const kiln_engine *engine, kiln_arena *arena, const k
   kiln_variant *variant = KILN_NEW(arena, kiln_variant, 1);
   *variant = (kiln_variant){
       arena, exact, kiln_duplicate(arena, engine->roles, (size_t)input_count(engine) * sizeof(kiln_input_role))};
-  variant->graph = kiln_lower_model(arena, engine->model, &(kiln_lowering){variant->roles, inputs, exact});
+  variant->graph =
+      kiln_lower_model(arena, engine->model, &(kiln_lowering){variant->roles, inputs, exact, engine->node_pins});
   if (inputs) variant->pins = copy_pins(arena, input_count(engine), variant->roles, inputs);
   return variant;
 }
@@ -104,6 +106,7 @@ static bool profiles_need_exact(const kiln_engine *engine) {
 
 void kiln_engine_compile(kiln_engine *engine) {
   const kiln_options *options = engine->options;
+  engine->node_pins = kiln_pins_resolve(engine->arena, engine->model, &options->recipe);
   engine->roles = KILN_NEW(engine->arena, kiln_input_role, input_count(engine));
   kiln_variant *first = lower(engine, kiln_arena_create(engine->arena), NULL, false), *exact = NULL;
   engine->roles = first->roles;
@@ -118,6 +121,27 @@ void kiln_engine_compile(kiln_engine *engine) {
 
   if (first->graph) compile_for_profiles(engine, first);
   if (exact && exact->graph) compile_for_profiles(engine, engine->others = exact);
+}
+
+void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
+  const kiln_engine before = *engine;
+  engine->options = kiln_duplicate(engine->arena, before.options, sizeof *options);
+  engine->options->recipe.rules = kiln_options_copy(engine->arena, options)->recipe.rules;
+  engine->options->reporter.log = NULL; /* It has said all that it has to. */
+  engine->first = engine->others = NULL;
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) {
+    *engine = before;
+    kiln_raise_status(kiln_caught());
+  }
+  kiln_engine_compile(engine);
+  kiln_trap_end(&trap);
+  engine->options->reporter = before.options->reporter;
+  for (kiln_variant *old = before.others, *next; old; old = next) {
+    next = old->next;
+    kiln_arena_destroy(old->arena);
+  }
+  if (before.first) kiln_arena_destroy(before.first->arena);
 }
 
 /* ---- At run time, with the lock held */

@@ -49,6 +49,8 @@ const kiln_size *kiln_read(kiln_value *x, int64_t least, int64_t most) {
 kiln_graph *kiln_body_create(kiln_graph *parent) {
   kiln_graph *body = kiln_graph_create(parent->arena, parent->sizes);
   body->parent = parent;
+  body->pins = parent->pins;
+  body->pin = parent->pin;
   body->origin = parent->origin;
   body->exact = true; /* Whether a body runs, and at which sizes, is known too late to compile it again. */
   return body;

@@ -40,13 +40,14 @@ static void **find_slot(const kiln_value *value) {
   enum { MOST_INPUTS = 128 };
   if (value->input_count > MOST_INPUTS || value->primitive == KILN_INPUT || kiln_is_host_step(value)) return NULL;
   struct {
-    int primitive, dtype, storage, operand_dtype, rank, input_count;
+    int primitive, dtype, storage, operand_dtype, pinned, rank, input_count;
     char rest[sizeof(kiln_shape) + MOST_INPUTS * sizeof(int) + sizeof(kiln_view) + KILN_MAX_CONTENTS * sizeof(int64_t)];
   } key;
   key.primitive = (int)value->primitive;
   key.dtype = (int)value->dtype;
   key.storage = (int)value->storage;
   key.operand_dtype = (int)value->operand_dtype;
+  key.pinned = value->pin ? (int)value->pin->precision : 0;
   key.rank = kiln_rank(value);
   key.input_count = value->input_count;
   char *end = mempcpy(key.rest, value->shape.dims, (size_t)key.rank * sizeof(kiln_size));
@@ -150,6 +151,13 @@ static void own_parameters(kiln_value *value) {
     value->as.window = kiln_duplicate(arena, value->as.window, sizeof(kiln_window));
 }
 
+void kiln_add_origin(kiln_value *value, const kiln_node *node) {
+  if (value->origins && value->last_origin->node == node) return;
+  kiln_origin *origin = kiln_duplicate(value->graph->arena, &(kiln_origin){node}, sizeof *origin);
+  *(value->origins ? &value->last_origin->next : &value->origins) = origin;
+  value->last_origin = origin;
+}
+
 static void insert(kiln_value *value) {
   kiln_graph *graph = value->graph;
   value->next = graph->cursor;
@@ -158,9 +166,7 @@ static void insert(kiln_value *value) {
   *(value->previous ? &value->previous->next : &graph->first) = value;
   *(value->next ? &value->next->previous : &graph->last) = value;
   for (int i = 0; i < value->input_count; i++) value->inputs[i]->uses++;
-  if (!graph->origin) return;
-  value->origins = value->last_origin = KILN_NEW(graph->arena, kiln_origin, 1);
-  value->origins->node = graph->origin;
+  if (graph->origin) kiln_add_origin(value, graph->origin);
 }
 
 kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
@@ -174,6 +180,7 @@ kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
                       .graph = graph,
                       .id = graph->id_limit++};
   memcpy(&value.as, &draft->as, sizeof value.as);
+  if (kiln_is_matrix_work(&value)) value.pin = draft->pin ? draft->pin : graph->pin;
   for (int i = 0; i < value.input_count; i++) {
     KILN_ASSERT(value.inputs[i]->graph == graph && !value.inputs[i]->removed);
     if (value.inputs[i]->primitive >= KILN_SEQUENCE)
@@ -181,7 +188,10 @@ kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
   }
   kiln_value_set_tier(&value);
   void **slot = find_slot(&value);
-  if (slot && *slot && !((kiln_value *)*slot)->removed) return *slot;
+  if (slot && *slot && !((kiln_value *)*slot)->removed) {
+    if (kiln_is_matrix_work(&value) && graph->origin) kiln_add_origin(*slot, graph->origin);
+    return *slot;
+  }
 
   kiln_value *result = simplify(&value);
   if (result) return result;

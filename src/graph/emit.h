@@ -18,6 +18,7 @@ kiln_value *kiln_remake(kiln_graph *graph, const kiln_value *value, kiln_value *
 
 /* The bytes that tell apart values of one primitive. Returns how many there are. */
 size_t kiln_value_parameters(const kiln_value *value, const void **out_bytes);
+void kiln_add_origin(kiln_value *value, const kiln_node *node);
 void kiln_value_set_tier(kiln_value *value);
 /* The `contents` that follow from those of the inputs, or NULL. */
 const kiln_size *kiln_contents_infer(const kiln_value *value);

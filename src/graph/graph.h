@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/table.h"
+#include "graph/pin.h"
 #include "graph/scalar.h"
 #include "graph/shape.h"
 
@@ -153,6 +154,7 @@ typedef struct kiln_value {
   const kiln_size *contents; /* The elements of a small integer or bool tensor, where they are known; or NULL. */
   kiln_dtype storage;        /* The type that it has if it is written to memory: `dtype`, or a 16-bit float. */
   kiln_dtype operand_dtype;  /* MATMUL, CONV, ATTENTION: the type that factors are rounded to. Sums are never 16-bit. */
+  const kiln_pin *pin;       /* Matrix work: what fixes `operand_dtype`; NULL while that is open. */
   kiln_origin *origins, *last_origin; /* the source nodes that it came from */
 
   kiln_graph *graph;
@@ -183,6 +185,7 @@ struct kiln_graph {
   kiln_values inputs, outputs;
   int observed; /* The last so many outputs are only watched, and must not sway precision. */
   int id_limit;
+  const kiln_pins *pins; /* or NULL; shared with the bodies */
 
   /* A shape that breaks a requirement is an error. */
   KILN_LIST(kiln_requirement) requirements;
@@ -195,6 +198,7 @@ struct kiln_graph {
 
   /* The builder's state. */
   const kiln_node *origin; /* given to new values */
+  const kiln_pin *pin;     /* given to new matrix work */
   kiln_value *cursor;      /* new values go before it; NULL appends */
   kiln_table common;       /* finds a value that is already there */
   kiln_table conditions;   /* finds a requirement or assumption that is already there */
@@ -221,6 +225,12 @@ static inline int kiln_rank(const kiln_value *value) { return value->shape.rank;
 /* A negative axis counts from the end. */
 static inline kiln_size kiln_dim(const kiln_value *value, int axis) {
   return value->shape.dims[axis < 0 ? axis + value->shape.rank : axis];
+}
+
+/* Whether its elements are numbers of `dtype` even inside an expression, where arithmetic is not rounded. */
+static inline bool kiln_is_exactly(const kiln_value *value, kiln_dtype dtype) {
+  return value->dtype == dtype && (value->tier == KILN_AT_BUILD || value->primitive == KILN_INPUT ||
+                                   value->primitive == KILN_RESULT || kiln_is_map(value, KILN_OP_CAST));
 }
 
 /* The value beneath any views. */

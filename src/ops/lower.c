@@ -154,6 +154,7 @@ kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const k
     if (!round) reset_symbols(&m);
     kiln_graph *graph = kiln_graph_create(arena, m.sizes);
     graph->exact = lowering->exact;
+    graph->pins = lowering->pins;
     kiln_attempt attempt = {model, lowering, graph, KILN_NEW(arena, kiln_value *, input_count)};
     kiln_status status = try_lowering(&m, &attempt);
 
@@ -165,7 +166,7 @@ kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const k
     /* The model may be valid only where an assumption is wrong, or an input is empty. */
     if (kiln_status_code(status) == KILN_INVALID_MODEL && !lowering->exact) {
       kiln_status_destroy(status);
-      return kiln_lower_model(arena, model, &(kiln_lowering){lowering->roles, lowering->inputs, true});
+      return kiln_lower_model(arena, model, &(kiln_lowering){lowering->roles, lowering->inputs, true, lowering->pins});
     }
     if (status) kiln_raise_status(status);
 

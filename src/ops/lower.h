@@ -14,6 +14,7 @@ typedef struct {
   kiln_input_role *roles;    /* one for each model input; updated */
   const kiln_tensor *inputs; /* what pinned inputs are pinned to, in host memory; or NULL */
   bool exact;                /* assume nothing about sizes */
+  const kiln_pins *pins;     /* or NULL */
 } kiln_lowering;
 
 /* Refuses a model with operators or opsets that cannot be lowered, listing them all at once. */

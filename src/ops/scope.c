@@ -109,6 +109,9 @@ static void lower_node(kiln_scope *scope, const kiln_node *node) {
   for (int i = 0; i < site.input_count; i++) site.inputs[i] = look_up(scope, node->inputs.at[i]);
   while (site.input_count && !site.inputs[site.input_count - 1]) site.input_count--;
 
+  const kiln_pin *pin = kiln_pin_of(site.graph->pins, node), *outer_pin = site.graph->pin;
+  if (!scope->caller) site.graph->pin = pin && pin->precision ? pin : NULL;
+  kiln_pin_inputs(&site, pin);
   if (function) {
     call_function(&site, function);
   } else {
@@ -116,6 +119,8 @@ static void lower_node(kiln_scope *scope, const kiln_node *node) {
     site.variant = entry->variant;
     entry->lower(&site);
   }
+  kiln_pin_outputs(&site, pin);
+  site.graph->pin = outer_pin;
   for (int i = 0; i < site.output_count; i++) {
     if (*node->outputs.at[i] && !site.outputs[i])
       KILN_REJECT("it names output %d, which the operator does not have; export the model again", i);

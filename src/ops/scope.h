@@ -33,3 +33,8 @@ int kiln_opset_version(const kiln_opsets *opsets, const char *domain);
 
 /* Lowers the nodes of `source` in a scope whose attempt, graph and opsets are set. Returns its outputs. */
 kiln_value **kiln_scope_lower(kiln_scope *scope, const kiln_source_graph *source, kiln_value *const *inputs);
+
+/* ---- pinning.c. `pin` may be NULL. */
+
+void kiln_pin_inputs(kiln_site *site, const kiln_pin *pin);
+void kiln_pin_outputs(kiln_site *site, const kiln_pin *pin);

@@ -72,6 +72,7 @@ typedef struct {
   bool large; /* a position or an offset may not fit in 31 bits */
   kiln_tier tier;
   KILN_LIST(const kiln_node *) sources; /* the model's nodes that it computes, at least in part */
+  const char *precision_reason;
 } kiln_group;
 
 enum { KILN_FEW_CHANNELS = 4 };

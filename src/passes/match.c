@@ -50,10 +50,23 @@ kiln_value *kiln_peel_scale(kiln_value *x, double *factor) {
 
 static bool is_ordinary_float(kiln_dtype dtype) { return kiln_is_float(dtype) && kiln_dtype_bits(dtype) >= 16; }
 
-kiln_value *kiln_peel_casts(kiln_value *x) {
-  while (kiln_is_map(x, KILN_OP_CAST) && is_ordinary_float(x->dtype) && is_ordinary_float(x->inputs[0]->dtype))
+static kiln_value *peel_casts(kiln_value *x, bool keep_roundings) {
+  while (kiln_is_map(x, KILN_OP_CAST) && is_ordinary_float(x->dtype) && is_ordinary_float(x->inputs[0]->dtype) &&
+         !(keep_roundings && kiln_is_half(x->dtype)))
     x = x->inputs[0];
   return x;
+}
+
+kiln_value *kiln_peel_casts(kiln_value *x) { return peel_casts(x, x->graph->pins && x->graph->pins->rounds); }
+kiln_value *kiln_peel_all_casts(kiln_value *x) { return peel_casts(x, false); }
+
+const kiln_pin *kiln_wide_output_pin(const kiln_value *x) {
+  for (const kiln_origin *origin = kiln_view_root(x)->origins; origin; origin = origin->next) {
+    const kiln_pin *pin = kiln_pin_of(x->graph->pins, origin->node);
+    for (int i = 0; pin && i < pin->output_count; i++)
+      if (pin->outputs[i] == KILN_FLOAT32) return pin;
+  }
+  return NULL;
 }
 
 kiln_value *kiln_peel_broadcast(kiln_value *x) { return kiln_unbroadcast(x, kiln_repeating_axes(x)); }

@@ -18,6 +18,7 @@ static void rewrite(kiln_graph *graph, const kiln_pass_options *options) {
 }
 
 void kiln_optimize(kiln_graph *graph, const kiln_pass_options *options) {
+  graph->pin = NULL;
   kiln_graph_prune(graph);
   if (!options->reference) rewrite(graph, options);
   kiln_graph_verify(graph);

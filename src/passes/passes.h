@@ -1,7 +1,7 @@
 /* From a lowered graph to one that is ready to be fused. Bodies of control flow are included. */
 #pragma once
 
-#include "graph/graph.h"
+#include "passes/group.h"
 
 typedef struct {
   kiln_precision precision;
@@ -18,6 +18,9 @@ bool kiln_is_fusable_anchor(const kiln_value *value);
 
 /* Sets each value's `storage` and `operand_dtype`. It comes last, since rewriting does not keep them. */
 void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options);
+
+/* Why a group of the graph works in the type that it does. */
+const char *kiln_explain_precision(const kiln_graph *graph, const kiln_pass_options *options, const kiln_group *group);
 
 /* Calls `visit` for each large weight that the graph uses only after rounding it to a 16-bit type. */
 void kiln_find_narrowed_weights(kiln_arena *scratch, const kiln_graph *graph,

@@ -1,116 +1,101 @@
-/* Decides what is rounded to 16 bits: the factors of matrix work, and nothing else. A factor is stored narrow if that
- * is safe for all its readers; otherwise the matrix work gets a rounded copy, made by a cast that fuses with the
- * producer. So residual streams, statistics, masks, coordinates and outputs stay in float32. */
-#include "passes/group.h"
+/* Decides which matrix work rounds its factors to 16 bits. Nothing else is rounded, so residual streams, statistics,
+ * masks, coordinates and outputs stay in float32. The decision is left in each value's `pin`. */
 #include "passes/magnitude.h"
 #include "passes/rewrite.h"
+#include "passes/storage.h"
+
+static const kiln_pin as_typed = {0, "the model's type"}, as_float16 = {KILN_FLOAT16, "its factors are safe to round"},
+                      as_bfloat16 = {KILN_BFLOAT16, "its factors are safe to round"},
+                      per_shape = {KILN_FLOAT32, "it is computed once for each shape"},
+                      no_layer = {KILN_FLOAT32, "it sums or transforms, and is no layer"},
+                      integral = {KILN_FLOAT32, "a factor comes from integers or shapes"},
+                      delicate = {KILN_FLOAT32, "it feeds indices, coordinates or angles"},
+                      misfits[] = {[KILN_TOO_LARGE] = {KILN_FLOAT32, "a factor may be too large for float16"},
+                                   [KILN_TOO_SMALL] = {KILN_FLOAT32, "a factor is too small for float16"},
+                                   [KILN_TOO_STEEP] = {KILN_FLOAT32, "a factor is a square or an exponential"}};
 
 typedef struct {
-  bool learned;   /* It comes from a weight layer, so it is only as exact as that. */
-  bool delicate;  /* It decides an integer, an order or an angle. */
-  bool delivered; /* It is an output, or control flow reads it. */
-  bool rounds;    /* Matrix work whose factors are rounded. */
-} traits;
-
-typedef struct {
-  const kiln_pass_options *options;
-  kiln_dtype half;
-  traits *traits; /* by id */
+  kiln_arena *arena;
+  const kiln_graph *graph;
+  kiln_dtype asked; /* by the options, or 0 */
+  const kiln_traits *traits;
+  const kiln_magnitude *magnitudes; /* NULL until needed, since finding them reads the weights */
 } analysis;
 
-static bool magnifies_errors(const kiln_value *value) {
-  if (value->primitive == KILN_SORT || value->primitive == KILN_SUPPRESS) return true;
-  if (value->primitive == KILN_REDUCE) return value->dtype == KILN_INT64;
-  if (value->primitive != KILN_MAP) return false;
-  kiln_op op = value->as.op;
-  return (op == KILN_OP_CAST && kiln_is_integer(value->dtype)) || op == KILN_OP_BITCAST || op == KILN_OP_FLOOR ||
-         op == KILN_OP_CEIL || op == KILN_OP_ROUND || op == KILN_OP_REM || op == KILN_OP_SIN || op == KILN_OP_COS ||
-         op == KILN_OP_TAN;
-}
-
-static int factor_count(const kiln_value *value) { return value->primitive == KILN_ATTENTION ? 3 : 2; }
-
-static void find_traits(const analysis *a, const kiln_graph *graph) {
-  for (const kiln_value *value = graph->first; value; value = value->next) {
-    traits *own = &a->traits[value->id];
-    for (int i = 0; i < value->input_count; i++) own->learned |= a->traits[value->inputs[i]->id].learned;
-    /* An outer product, as of positions and frequencies, is not a layer. */
-    if (kiln_is_matrix_work(value) && value->tier == KILN_PER_RUN)
-      own->learned |= value->primitive != KILN_MATMUL || !kiln_size_is(kiln_dim(value->inputs[0], -1), 1);
+static const kiln_pin *check_range(analysis *a, const kiln_value *value) {
+  if (!a->magnitudes) a->magnitudes = kiln_estimate_magnitudes(a->arena, a->graph);
+  for (int i = 0; i < kiln_factor_count(value); i++) {
+    kiln_fit fit = kiln_float16_fit(value->inputs[i], a->magnitudes);
+    /* A weight that the model holds in float16 has nothing more to lose. */
+    if (fit && !kiln_is_exactly(kiln_view_root(value->inputs[i]), KILN_FLOAT16)) return &misfits[fit];
   }
-  for (int i = 0; i < graph->outputs.count - graph->observed; i++)
-    a->traits[kiln_view_root(graph->outputs.at[i])->id].delivered = true;
-  for (const kiln_value *value = graph->last; value; value = value->previous) {
-    const traits *own = &a->traits[value->id];
-    bool passes_on = own->delicate && kiln_is_float(value->dtype) && !(kiln_is_matrix_work(value) && own->learned);
-    for (int i = 0; i < value->input_count; i++) {
-      a->traits[value->inputs[i]->id].delicate |= passes_on || magnifies_errors(value);
-      a->traits[kiln_view_root(value->inputs[i])->id].delivered |=
-          kiln_is_host_step(value) || (value->primitive == KILN_CONCAT && own->delivered);
-    }
+  return &as_float16;
+}
+
+static const kiln_pin *decide(analysis *a, const kiln_value *value) {
+  kiln_dtype half = a->asked ? a->asked : value->dtype;
+  bool strongly_typed = a->graph->pins && a->graph->pins->strongly_typed;
+  if (strongly_typed || !kiln_is_half(half) || !kiln_is_fusable_anchor(value)) return &as_typed;
+  if (value->tier != KILN_PER_RUN) return &per_shape;
+  for (int i = 0; i < kiln_factor_count(value); i++) {
+    const kiln_pin *pin = kiln_wide_output_pin(value->inputs[i]);
+    if (pin) return kiln_duplicate(a->graph->arena, &(kiln_pin){KILN_FLOAT32, pin->output_reason}, sizeof *pin);
+    if (a->traits[value->inputs[i]->id].integral) return &integral;
   }
+  /* A layer on learned input may round whatever it feeds: its input is no more exact than that. */
+  bool layer = kiln_is_layer(value), deep = kiln_has_learned_input(value, a->traits);
+  if (a->traits[value->id].delicate && !(layer && deep)) return &delicate;
+  if (!layer && !deep) return &no_layer;
+  return half == KILN_FLOAT16 ? check_range(a, value) : &as_bfloat16;
 }
 
-static bool should_round(const analysis *a, const kiln_value *value, const double *magnitudes) {
-  if (!kiln_is_matrix_work(value) || value->dtype != KILN_FLOAT32) return false;
-  if (value->primitive == KILN_ATTENTION && a->options->gpu) return true;
-  if (!a->traits[value->id].learned) return false;
-  for (int i = 0; i < factor_count(value) && magnitudes; i++)
-    if (!kiln_fits_float16(value->inputs[i], magnitudes)) return false;
-  return true;
-}
-
-static void store_narrow(const analysis *a, kiln_value *value) {
-  const traits *own = &a->traits[value->id];
-  bool fuses = value->primitive == KILN_MAP || value->primitive == KILN_TAKE || value->primitive == KILN_CONCAT ||
-               kiln_is_fusable_anchor(value);
-  if (!fuses || value->tier == KILN_AT_BUILD || value->storage != KILN_FLOAT32 || own->delicate || own->delivered)
-    return;
-  if (!own->learned && value->uses > 1) return;
-  value->storage = a->half;
-  /* These only move numbers, so their inputs may as well be rounded. */
-  if (value->primitive == KILN_CONCAT || (value->primitive == KILN_POOL && value->as.window->how == KILN_MAXIMUM))
-    for (int i = 0; i < value->input_count; i++) store_narrow(a, kiln_view_root(value->inputs[i]));
-}
-
-static kiln_value *rounded(kiln_value *x, kiln_dtype half) {
-  if (kiln_is_view(x)) return kiln_review(x, rounded(x->inputs[0], half));
-  return kiln_is_map(x, KILN_OP_CAST) && x->inputs[0]->dtype == half ? x->inputs[0] : kiln_cast(x, half);
-}
-
-/* A GPU's convolution rounds an image as it reads it. */
-static bool rounds_while_loading(const analysis *a, const kiln_value *value, int input) {
-  return a->options->gpu && value->primitive == KILN_CONV && !input &&
-         kiln_size_most(kiln_dim(value->inputs[0], 1)) <= KILN_FEW_CHANNELS;
-}
-
-static void round_factors(const analysis *a, kiln_value *value) {
-  value->graph->cursor = value;
-  value->graph->origin = value->origins ? value->origins->node : NULL;
-  value->operand_dtype = a->half;
-  for (int i = 0; i < factor_count(value); i++)
-    if (kiln_view_root(value->inputs[i])->storage != a->half && !rounds_while_loading(a, value, i))
-      value->inputs[i] = rounded(value->inputs[i], a->half);
+static kiln_value *spell_out_wide_attention(kiln_value *value, void *user) {
+  (void)user;
+  if (value->primitive != KILN_ATTENTION || value->pin->precision != KILN_FLOAT32) return NULL;
+  value->graph->pin = value->pin;
+  kiln_value *result = kiln_spell_out_attention(value);
+  value->graph->pin = NULL;
+  return result;
 }
 
 void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options) {
-  if (options->precision == KILN_PRECISION_FP32) return;
+  static const kiln_dtype halves[] = {[KILN_PRECISION_FP16] = KILN_FLOAT16, [KILN_PRECISION_BF16] = KILN_BFLOAT16};
   kiln_arena *scratch = kiln_arena_create(graph->arena);
-  analysis a = {options, options->precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_BFLOAT16,
-                KILN_NEW(scratch, traits, graph->id_limit)};
-  const double *magnitudes = a.half == KILN_FLOAT16 ? kiln_estimate_magnitudes(scratch, graph) : NULL;
-  find_traits(&a, graph);
+  analysis a = {scratch, graph, halves[options->precision], kiln_find_traits(scratch, graph)};
+  bool wide_attention = false;
   for (kiln_value *value = graph->first; value; value = value->next) {
-    a.traits[value->id].rounds = value->tier != KILN_AT_BUILD && should_round(&a, value, magnitudes);
-    for (int i = 0; a.traits[value->id].rounds && i < factor_count(value); i++)
-      store_narrow(&a, kiln_view_root(value->inputs[i]));
+    if (!kiln_is_matrix_work(value) || value->tier == KILN_AT_BUILD) continue;
+    if (!value->pin || !kiln_is_fusable_anchor(value)) value->pin = decide(&a, value);
+    wide_attention |= value->primitive == KILN_ATTENTION && value->pin->precision == KILN_FLOAT32;
   }
-  for (kiln_value *value = graph->first; value; value = value->next)
-    if (a.traits[value->id].rounds) round_factors(&a, value);
-  for (kiln_value *value = graph->first; value; value = value->next)
-    if (kiln_is_view(value)) value->storage = value->inputs[0]->storage;
-  graph->cursor = NULL;
-  graph->origin = NULL;
-  kiln_graph_prune(graph);
+  /* A GPU fuses attention only on tensor cores. */
+  if (wide_attention && options->gpu) {
+    kiln_sweep(graph, spell_out_wide_attention, NULL);
+    a.traits = kiln_find_traits(scratch, graph);
+  }
+  if (!graph->pins || !graph->pins->strongly_typed) kiln_assign_storage(scratch, graph, options, a.traits);
   kiln_arena_destroy(scratch);
+}
+
+/* ---- Reasons */
+
+static bool stores_rounded(const kiln_group *group) {
+  KILN_EACH(instruction, group->epilogue.code) {
+    if (instruction->action != KILN_DO_STORE) continue;
+    if (kiln_is_half(instruction->dtype) || kiln_is_half(group->epilogue.code.at[instruction->operands[0]].dtype))
+      return true;
+  }
+  return false;
+}
+
+const char *kiln_explain_precision(const kiln_graph *graph, const kiln_pass_options *options, const kiln_group *group) {
+  if (group->anchor && group->anchor->pin) return group->anchor->pin->reason;
+  KILN_EACH(source, group->sources) {
+    const kiln_pin *pin = kiln_pin_of(graph->pins, *source);
+    if (pin) return pin->precision ? pin->reason : pin->output_reason;
+  }
+  kiln_dtype result = group->accesses.at[group->accesses.count - 1].dtype;
+  if (options->precision == KILN_PRECISION_FP32 || options->reference) return as_typed.reason;
+  if (stores_rounded(group)) return "computed in float32, and rounded for matrix work";
+  return result == KILN_FLOAT32 ? "only factors of matrix work are rounded" : as_typed.reason;
 }

@@ -24,6 +24,9 @@ bool kiln_sweep(kiln_graph *graph, kiln_value *(*visit)(kiln_value *value, void 
 /* Makes one matrix product of those that split one tensor into heads, as for queries, keys and values. */
 void kiln_merge_projections(kiln_graph *graph, const kiln_pass_options *options);
 
+/* The matrix products and the softmax that an ATTENTION stands for, in float32. */
+kiln_value *kiln_spell_out_attention(const kiln_value *attention);
+
 /* ---- Matching */
 
 /* Whether every element is one known number, and which. */
@@ -34,8 +37,12 @@ bool kiln_match_either(const kiln_value *x, kiln_op op, bool (*is_wanted)(const 
                        kiln_value **out_other);
 /* Strips multiplications and divisions by known numbers, also from beneath views, and multiplies `factor` by them. */
 kiln_value *kiln_peel_scale(kiln_value *x, double *factor);
-/* Strips casts between the float types of 16 bits or more. */
+/* Strips casts between the float types of 16 bits or more. The first stops at a rounding if the graph's pins demand
+ * roundings. */
 kiln_value *kiln_peel_casts(kiln_value *x);
+kiln_value *kiln_peel_all_casts(kiln_value *x);
+/* The pin whose output types keep `x`, or what it is a view of, in float32; or NULL. */
+const kiln_pin *kiln_wide_output_pin(const kiln_value *x);
 /* `x` without the axes along which it repeats, which keep length 1. */
 kiln_value *kiln_peel_broadcast(kiln_value *x);
 /* Whether `x` is known at build, apart from how often it repeats. */

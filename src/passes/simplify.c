@@ -60,6 +60,10 @@ static kiln_value *merge_casts(kiln_value *value, const kiln_pass_options *optio
   (void)options;
   const kiln_value *inner = value->inputs[0];
   if (value->as.op != KILN_OP_CAST || !kiln_is_map(inner, KILN_OP_CAST)) return NULL;
+  /* Out to float32 and back rounds what was computed, and a pin may demand that. */
+  if (value->graph->pins && value->graph->pins->rounds && kiln_is_half(value->dtype) &&
+      inner->inputs[0]->dtype == value->dtype && !kiln_is_exactly(kiln_view_root(inner->inputs[0]), value->dtype))
+    return NULL;
   return holds_every_value(inner->dtype, inner->inputs[0]->dtype) ? kiln_cast(inner->inputs[0], value->dtype) : NULL;
 }
 

@@ -65,6 +65,7 @@ static void add_step(kiln_scheduler *s, kiln_group *group) {
   if (kiln_size_is(count, 0)) return;
   group->large = !is_small(s, count) || !is_small(s, kiln_shape_count(&group->prologue.domain));
   KILN_EACH(access, group->accesses) group->large |= !is_small(s, s->schedule->buffers.at[access->buffer].count);
+  group->precision_reason = kiln_explain_precision(s->graph, s->options, group);
   kiln_stage *stage = group->tier == KILN_PER_SHAPE ? &s->schedule->setup : current_stage(s);
   KILN_PUSH(s->arena, stage->steps, (kiln_step){group});
 }

@@ -1,0 +1,17 @@
+/* From the rules of a recipe to a pin for each node. */
+#pragma once
+
+#include "engine/options.h"
+#include "graph/pin.h"
+
+/* Never NULL. A reference engine has no pins. */
+const kiln_pins *kiln_pins_resolve(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);
+
+/* For a new build: reports rules that match nothing and settings that work against the model, and drops the
+ * precision from a recipe that is strongly typed. */
+void kiln_constraints_check(kiln_arena *arena, const kiln_model *model, kiln_options *options);
+
+/* ---- source_norms.c */
+
+/* For each node of the graph, whether it is part of a normalization that is spelled out in smaller operators. */
+const bool *kiln_find_spelled_norms(kiln_arena *arena, const kiln_source_graph *graph);
