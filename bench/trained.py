@@ -36,9 +36,13 @@ class Pair:
         self.engine = tensorkiln.build(folder / "model.onnx", target=args.target, precision=args.precision)
         self._session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
 
-    def run(self, inputs: Arrays, their_inputs: Arrays | None = None) -> tuple[Arrays, Arrays]:
+    def outputs(self, inputs: Arrays, their_inputs: Arrays | None = None) -> tuple[Arrays, Arrays]:
         got = self.engine.run(inputs)
-        want = dict(zip(got, self._session.run(list(got), their_inputs or inputs), strict=True))
+        return got, dict(zip(got, self._session.run(list(got), their_inputs or inputs), strict=True))
+
+    def run(self, inputs: Arrays, their_inputs: Arrays | None = None) -> tuple[Arrays, Arrays]:
+        """The same, and they count towards the error."""
+        got, want = self.outputs(inputs, their_inputs)
         self.error = max(self.error, *(relative_error(got[name], want[name]) for name in want))
         return got, want
 
@@ -111,19 +115,25 @@ def overlap(*boxes: NDArray[np.float32]) -> float:
 
 
 def detect(pair: Pair) -> str:
+    """The error is that of the cat at two sizes. Three photos are then judged by the objects found in them."""
     from skimage import data
 
+    for size in ((451, 300), (640, 427)):
+        pair.run({"image": normalize(Image.open(pair.folder / "cat.jpg").resize(size))})
     photos = {"cat": data.chelsea(), "person": data.astronaut(), "cup": data.coffee()}
-    found, least = [], 1.0
+    found: list[str] = []
+    least, error = 1.0, 0.0
     for subject, photo in photos.items():
-        got, want = map(find_objects, pair.run({"image": normalize(photo)}))
+        both = pair.outputs({"image": normalize(photo)})
+        error = max(error, *(relative_error(both[0][name], both[1][name]) for name in both[1]))
+        got, want = map(find_objects, both)
         ours, theirs = ({query: pair.labels()[kind] for query, (kind, _) in side.items()} for side in (got, want))
         require(ours == theirs, f"the objects are {ours}, and ONNX Runtime's are {theirs}")
         require(subject in ours.values(), f"there is no {subject} among {ours}")
         least = min(least, *(overlap(got[query][1], want[query][1]) for query in want))
         found += ours.values()
     require(least >= 0.98, f"a box has an IoU of only {least:.3f} with ONNX Runtime's")
-    return f"{', '.join(found)}; IoU at least {least:.4f}"
+    return f"{', '.join(found)}; IoU at least {least:.4f}; error of all queries {error:.1e}"
 
 
 def encode_guarded(pair: Pair) -> str:

@@ -105,6 +105,14 @@ static double choose(const search *s) {
   return error;
 }
 
+/* Where the shares promised too much, whole runs have been chosen to make up for it. */
+static bool halve_chosen(search *s) {
+  int before = s->run_count;
+  for (int i = 0; i < before && s->run_count <= MOST_HALVINGS; i++)
+    if (s->runs[i].chosen && s->runs[i].count > 1) halve(s, &s->runs[i]);
+  return s->run_count > before;
+}
+
 /* A costly run that was chosen late may have made earlier ones needless. */
 static double remove_needless(const search *s, double error) {
   int trials = 0;
@@ -135,8 +143,11 @@ double kiln_search_widening(kiln_arena *arena, kiln_suspects *suspects, double e
   if (s.floor > gauge->limit) return s.floor;
 
   s.runs[0].share = share_of(&s, error);
-  for (run *r; s.run_count <= MOST_HALVINGS && (r = next_to_halve(&s));) halve(&s, r);
-  error = remove_needless(&s, choose(&s));
+  do {
+    for (run *r; s.run_count <= MOST_HALVINGS && (r = next_to_halve(&s));) halve(&s, r);
+    error = choose(&s);
+  } while (halve_chosen(&s));
+  error = remove_needless(&s, error);
   for (const run *r = s.runs; r < s.runs + s.run_count; r++)
     for (int i = r->first; r->chosen && i < r->first + r->count; i++)
       if (!suspects->at[i].evidence) suspects->at[i].evidence = evidence_for(arena, r);

@@ -64,8 +64,10 @@ void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options) 
   analysis a = {scratch, graph, halves[options->precision], kiln_find_traits(scratch, graph)};
   bool wide_attention = false;
   for (kiln_value *value = graph->first; value; value = value->next) {
+    /* Constants, shapes, integers and float64 are exact under any rule. */
+    if (value->tier != KILN_PER_RUN || !kiln_is_fusable_anchor(value)) value->pin = NULL;
     if (!kiln_is_matrix_work(value) || value->tier == KILN_AT_BUILD) continue;
-    if (!value->pin || !kiln_is_fusable_anchor(value)) value->pin = decide(&a, value);
+    if (!value->pin) value->pin = decide(&a, value);
     wide_attention |= value->primitive == KILN_ATTENTION && value->pin->precision == KILN_FLOAT32;
   }
   /* A GPU fuses attention only on tensor cores. */
