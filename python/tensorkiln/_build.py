@@ -185,7 +185,7 @@ def _add_layer_rules(options: object, keywords: dict[str, LayerRules | None]) ->
         if not isinstance(rules, Mapping | None):
             raise Error(f"{keyword} is a {type(rules).__name__}; give a dict, such as {{'Softmax': 'fp32'}}")
         for pattern, given in (rules or {}).items():
-            names = given if isinstance(given, list | tuple) else [given]
+            names: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
             dtypes = tuple(_PRECISION_DTYPES[choice(f"{keyword}[{pattern!r}]", name, Precision)] for name in names)
             _native.options_add_layer_rule(options, setting, pattern, dtypes)
 

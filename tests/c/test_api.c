@@ -286,6 +286,30 @@ TEST(a_build_reports_and_can_be_cancelled_at_every_step) {
   kiln_options_destroy(options);
 }
 
+static void the_guard_widens_an_engine_in_place(void **state) {
+  (void)state;
+  kiln_options *options = cpu_options();
+  assert_ok(kiln_options_set(options, KILN_OPTION_PRECISION, KILN_PRECISION_BF16));
+  assert_ok(kiln_options_add_layer_rule(options, KILN_LAYER_PRECISION, "Conv", 1, &(kiln_dtype){KILN_FLOAT32}));
+  kiln_engine *guarded = build(options);
+  kiln_tensor sample = {KILN_FLOAT32, KILN_MEMORY_HOST, 4, (const int64_t[]){MOST_BATCH, 1, 8, 8}, images};
+  char *report = NULL;
+  kiln_status status = kiln_engine_guard(guarded, NULL, 1, &sample, -1, KILN_FORMAT_TEXT, &report);
+  assert_int_equal(kiln_status_code(status), KILN_INVALID_ARGUMENT);
+  kiln_status_destroy(status);
+  assert_ok(kiln_engine_guard(guarded, NULL, 1, &sample, 1e-5, KILN_FORMAT_JSON, &report));
+  assert_non_null(strstr(report, "\"widened\": [{\"node\": "));
+  kiln_free(report);
+
+  kiln_context *context = new_context(guarded);
+  kiln_tensor scores;
+  assert_ok(run_images(context, 0, MOST_BATCH));
+  assert_ok(kiln_context_output(context, 0, &scores));
+  assert_true(are_scores_of(scores.data, 0, MOST_BATCH));
+  kiln_context_destroy(context);
+  kiln_engine_destroy(guarded);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_engine_describes_its_tensors),
@@ -296,6 +320,7 @@ int main(void) {
       cmocka_unit_test(scratch_that_is_too_small_or_misaligned_is_refused),
       cmocka_unit_test(outputs_go_to_the_callers_memory_and_no_further),
       cmocka_unit_test(a_context_survives_wrong_calls),
+      cmocka_unit_test(the_guard_widens_an_engine_in_place),
       cmocka_unit_test(a_workspace_limit_is_kept_or_refused),
       cmocka_unit_test(a_build_reports_and_can_be_cancelled_at_every_step),
   };
