@@ -230,6 +230,7 @@ static void run_guard(kiln_arena *scratch, void *user) {
   }
   kiln_progress(&g->reporter, "Guarding accuracy", 1, 1);
   if (widened_count(g)) {
+    options->reporter = g->reporter;
     kiln_engine_recompile(g->engine, options);
     g->milliseconds[1] = time_engine(g);
     /* Tuned kernels sum in another order than those of the trials. */

@@ -186,6 +186,29 @@ kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *
   return create((job){.options = options, .parsed = model, .known_code = known_code}, out_engine);
 }
 
+void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
+  const kiln_engine before = *engine;
+  kiln_options *changed = kiln_duplicate(engine->arena, engine->options, sizeof *changed);
+  changed->recipe.rules = kiln_options_copy(engine->arena, options)->recipe.rules;
+  changed->reporter = options->reporter;
+  changed->reporter.log = NULL; /* It would only repeat itself. */
+  engine->timing_cache =
+      kiln_timing_cache_open(engine->arena, changed->timing_cache, engine->cache_folder, device_kind(engine));
+  engine->options = changed;
+  engine->first = engine->others = NULL;
+  kiln_status status = call_in(NULL, compile, engine);
+  if (status) {
+    *engine = before;
+    kiln_raise_status(status);
+  }
+  changed->reporter = before.options->reporter;
+  for (kiln_variant *old = before.others, *next; old; old = next) {
+    next = old->next;
+    kiln_arena_destroy(old->arena);
+  }
+  if (before.first) kiln_arena_destroy(before.first->arena);
+}
+
 void kiln_engine_destroy(kiln_engine *engine) {
   if (!engine) return;
   kiln_destroy_on_device(engine->device, engine->arena);

@@ -47,6 +47,10 @@ struct kiln_engine {
 kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *options,
                                    const kiln_code_cache *known_code, kiln_engine **out_engine);
 
+/* Compiles and tunes again, under the layer rules of `options` and with its progress callback. No context may exist.
+ * If it raises, the engine is as it was. */
+void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options);
+
 /* Runs `work` with the device current, and catches what it raises. */
 kiln_status kiln_on_device(kiln_device *device, kiln_arena *scratch, void (*work)(kiln_arena *scratch, void *user),
                            void *user);
@@ -63,8 +67,6 @@ kiln_status kiln_check_index(const char *what, int index, int count);
 
 /* Lowers the model, resolves the profiles, and compiles what they need. */
 void kiln_engine_compile(kiln_engine *engine);
-/* The same again, under the layer rules of `options`. No context may exist. If it raises, nothing has changed. */
-void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options);
 /* The compiled variant for these inputs, which are in host memory if they might be pinned. Returns NULL if it is not
  * compiled yet and they break its assumptions. Release it with kiln_variant_release. */
 kiln_variant *kiln_variant_acquire(kiln_engine *engine, const kiln_tensor *inputs, bool exact);

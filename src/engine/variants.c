@@ -123,27 +123,6 @@ void kiln_engine_compile(kiln_engine *engine) {
   if (exact && exact->graph) compile_for_profiles(engine, engine->others = exact);
 }
 
-void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
-  const kiln_engine before = *engine;
-  engine->options = kiln_duplicate(engine->arena, before.options, sizeof *options);
-  engine->options->recipe.rules = kiln_options_copy(engine->arena, options)->recipe.rules;
-  engine->options->reporter.log = NULL; /* It has said all that it has to. */
-  engine->first = engine->others = NULL;
-  kiln_trap trap;
-  if (KILN_CAUGHT(&trap)) {
-    *engine = before;
-    kiln_raise_status(kiln_caught());
-  }
-  kiln_engine_compile(engine);
-  kiln_trap_end(&trap);
-  engine->options->reporter = before.options->reporter;
-  for (kiln_variant *old = before.others, *next; old; old = next) {
-    next = old->next;
-    kiln_arena_destroy(old->arena);
-  }
-  if (before.first) kiln_arena_destroy(before.first->arena);
-}
-
 /* ---- At run time, with the lock held */
 
 static void evict_idle(kiln_engine *engine) {
