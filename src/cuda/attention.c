@@ -1,23 +1,32 @@
-/* The tactic for attention. */
+/* The tactic for attention. It has two kernels: one that is quick to finish, and one that keeps tensor cores busy. */
 #include "cuda/source.h"
 
-enum { WARPS_Q, WARPS_S, KEYS };
+enum { WARPS_Q, WARPS_S, KEYS, LONG, TAKE_TURNS };
+enum { LONG_THREADS = 384, LONG_BARRIER_BYTES = 384 };
 
 typedef struct {
   kiln_cuda_kernel base;
   int queries_per_block;
+  bool persistent;
 } attention_kernel;
 
 static kiln_size last_dim(const kiln_access *access, int back) { return access->shape.dims[access->shape.rank - back]; }
 
 static int stage_count(const kiln_group *group, const kiln_config *config) {
+  if (config->at[LONG])
+    return last_dim(&group->accesses.at[1], 1).constant + last_dim(&group->accesses.at[2], 1).constant > 128 ? 2 : 4;
   return kiln_size_most(last_dim(&group->accesses.at[1], 2)) <= (int64_t)config->at[KEYS] * config->at[WARPS_S] ? 1 : 2;
 }
 
-/* As kernels/attention.cu lays it out. */
+/* As the kernels lay it out. */
 static int shared_bytes(const kiln_group *group, const kiln_config *config) {
-  int64_t key_row = kiln_round_up(last_dim(&group->accesses.at[1], 1).constant, 16) * 2 + 16;
-  int64_t value_row = kiln_round_up(last_dim(&group->accesses.at[2], 1).constant, 16) * 2 + 16;
+  int depth = (int)last_dim(&group->accesses.at[1], 1).constant,
+      width = (int)last_dim(&group->accesses.at[2], 1).constant;
+  if (config->at[LONG])
+    return 2 * (2 * 16 * config->at[WARPS_Q] * depth +
+                stage_count(group, config) * config->at[KEYS] * (depth + width)) +
+           LONG_BARRIER_BYTES;
+  int64_t key_row = kiln_round_up(depth, 16) * 2 + 16, value_row = kiln_round_up(width, 16) * 2 + 16;
   int64_t tiles = 16 * key_row * config->at[WARPS_Q] +
                   (key_row + value_row) * stage_count(group, config) * config->at[KEYS] * config->at[WARPS_S];
   int64_t merging = config->at[WARPS_S] > 1 ? value_row * 32 * config->at[WARPS_Q] * config->at[WARPS_S] : 0;
@@ -34,21 +43,50 @@ static double estimate(const kiln_cuda_device *gpu, const kiln_problem *problem,
   double steps = (double)kiln_ceil_div(length, (int64_t)config->at[KEYS] * config->at[WARPS_S]);
   double row = (double)(last_dim(q, 1).constant + last_dim(v, 1).constant),
          per_sm = (double)kiln_ceil_div(blocks, gpu->multiprocessors);
-  double step = config->at[KEYS] * (row / 16 + 6) + 60, crowding = KILN_MAX(1.5, per_sm * (double)warps / 4);
-  return per_sm * (double)length * row * 2 / 64 + steps * (step * crowding + 200) + (config->at[WARPS_S] > 1 ? 200 : 0);
+  if (config->at[LONG])
+    return 2500 + per_sm * (600 + steps * (config->at[KEYS] * (row / 20 + 5) +
+                                           (config->at[TAKE_TURNS] == (steps > 2) ? 150 : 200)));
+  double step = config->at[KEYS] * (row / 12 + 6) + 60, crowding = KILN_MAX(1.5, per_sm * (double)warps / 4);
+  return (double)blocks / gpu->multiprocessors * (double)length * row / 16 + steps * (step * crowding + 200) +
+         100 * config->at[WARPS_S];
+}
+
+static bool allows_long(const kiln_cuda_device *gpu, const kiln_group *group) {
+  const kiln_access *x = group->accesses.at;
+  bool allowed = gpu->hopper && kiln_size_least(last_dim(&x[1], 2)) > 0 && group->anchor->as.attention.scale > 0;
+  for (int i = 0; i < 3; i++)
+    allowed &= (last_dim(&x[i], 1).constant == 64 || last_dim(&x[i], 1).constant == 128) &&
+               kiln_is_chunked(&x[i], x[i].shape.rank - 1, 8);
+  return allowed;
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
-  static const kiln_config configs[] = {{{8, 1, 64}}, {{4, 1, 64}}, {{4, 1, 32}}, {{4, 2, 64}}, {{2, 2, 64}},
-                                        {{2, 4, 64}}, {{2, 4, 32}}, {{1, 4, 64}}, {{1, 4, 32}}, {{1, 8, 64}},
-                                        {{1, 8, 32}}, {{1, 8, 16}}, {{1, 4, 16}}};
+  static const kiln_config configs[] = {{{8, 1, 64}},
+                                        {{4, 1, 64}},
+                                        {{4, 1, 32}},
+                                        {{4, 2, 64}},
+                                        {{2, 2, 64}},
+                                        {{2, 4, 64}},
+                                        {{2, 4, 32}},
+                                        {{1, 4, 64}},
+                                        {{1, 4, 32}},
+                                        {{1, 8, 64}},
+                                        {{1, 8, 32}},
+                                        {{1, 8, 16}},
+                                        {{1, 4, 16}},
+                                        {{8, 1, 128, true, true}},
+                                        {{8, 1, 128, true, false}},
+                                        {{8, 1, 112, true, true}},
+                                        {{8, 1, 112, true, false}},
+                                        {{8, 1, 160, true, true}},
+                                        {{8, 1, 64, true, false}}};
   const kiln_group *group = problem->group;
   if (!group->anchor || group->anchor->primitive != KILN_ATTENTION || group->plain ||
       !kiln_is_half(group->anchor->operand_dtype))
     return;
   const kiln_cuda_device *gpu = kiln_gpu(shop->device);
   for (const kiln_config *config = configs; config < configs + KILN_COUNT(configs); config++) {
-    if (shared_bytes(group, config) > gpu->shared_bytes) continue;
+    if (shared_bytes(group, config) > gpu->shared_bytes || (config->at[LONG] && !allows_long(gpu, group))) continue;
     kiln_cuda_propose(shop, &kiln_cuda_attention, *config, candidates);
     candidates->at[candidates->count - 1].cost = estimate(gpu, problem, config);
   }
@@ -63,12 +101,13 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   attention_kernel *kernel = KILN_NEW(shop->arena, attention_kernel, 1);
   kernel->queries_per_block = 16 * config->at[WARPS_Q];
   kernel->base.shared_bytes = shared_bytes(group, config);
-  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d queries, %dx%d keys", kernel->queries_per_block,
-                                          config->at[WARPS_S], config->at[KEYS]);
+  kernel->base.base.detail =
+      kiln_sprintf(shop->arena, "%d queries, %dx%d keys%s%s", kernel->queries_per_block, config->at[WARPS_S],
+                   config->at[KEYS], config->at[LONG] ? ", wgmma" : "", config->at[TAKE_TURNS] ? " in turns" : "");
 
   kiln_source *source = kiln_source_begin(shop, group, &kernel->base);
   kiln_coordinates coordinates = {{kiln_axes_between(0, rank - 2), KILN_AXES(rank - 2), KILN_AXES(rank - 1)}, 2};
-  coordinates.vector = kiln_widest_vector(group, &group->epilogue, coordinates.axes[2], 2);
+  coordinates.vector = kiln_widest_vector(group, &group->epilogue, coordinates.axes[2], config->at[LONG] ? 4 : 2);
   kiln_define(source, "QUERIES", kiln_source_size(source, last_dim(&x[0], 2)));
   kiln_define(source, "LENGTH", kiln_source_size(source, last_dim(&x[1], 2)));
   kiln_define_number(source, "DEPTH", last_dim(&x[1], 1).constant);
@@ -93,16 +132,22 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
     kiln_define_offset(source, "bias_offset", &x[3], 3, coordinates.axes);
   }
   kiln_define_expression(source, &group->epilogue, &coordinates);
-  return kiln_source_end(source, "attention", 32 * config->at[WARPS_Q] * config->at[WARPS_S]);
+  if (!config->at[LONG]) return kiln_source_end(source, "attention", 32 * config->at[WARPS_Q] * config->at[WARPS_S]);
+  kernel->persistent = true;
+  kiln_define(source, "HEADS", kiln_source_product(source, &x->shape, coordinates.axes[0]));
+  kiln_define_number(source, "TAKE_TURNS", config->at[TAKE_TURNS]);
+  kiln_define_wgmma(source, "SCORE", anchor->operand_dtype, config->at[KEYS], false);
+  kiln_define_wgmma(source, "WEIGH", anchor->operand_dtype, (int)last_dim(&x[2], 1).constant, true);
+  return kiln_source_end(source, "long_attention", LONG_THREADS);
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
-  (void)device;
+  const attention_kernel *kernel = (const attention_kernel *)call->kernel;
   const kiln_access *q = call->kernel->group->accesses.at;
+  int64_t tiles = kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), sizes) *
+                  kiln_ceil_div(kiln_size_value(last_dim(q, 2), sizes), kernel->queries_per_block);
   kiln_cuda_launch_create(arena, sizes, call)->blocks[0] =
-      kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), sizes) *
-      kiln_ceil_div(kiln_size_value(last_dim(q, 2), sizes),
-                    ((const attention_kernel *)call->kernel)->queries_per_block);
+      kernel->persistent ? KILN_MIN(tiles, kiln_gpu(device)->multiprocessors) : tiles;
 }
 
 const kiln_tactic kiln_cuda_attention = {"attention", propose, prepare, NULL, bind};

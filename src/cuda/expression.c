@@ -10,16 +10,21 @@ static const kiln_size *strides_of(const kiln_group *group, const kiln_instructi
   return accesses ? group->accesses.at[instruction->access].layout.strides : NULL;
 }
 
+/* The largest vector up to `wanted` that stays within the innermost run of an instruction's strides. */
+static int vector_within_run(const kiln_shape *domain, const kiln_size *strides, kiln_axes axes, int wanted) {
+  kiln_run runs[KILN_MAX_RANK];
+  if (!kiln_find_runs(domain, strides, axes, runs)) return 1;
+  kiln_size length = kiln_size_of(1);
+  for (int i = 0; i < runs[0].axes.count; i++) length = kiln_size_mul(length, domain->dims[runs[0].axes.at[i]]);
+  while (!kiln_size_divisible(length, wanted)) wanted /= 2;
+  return wanted;
+}
+
 int kiln_widest_vector(const kiln_group *group, const kiln_expression *expression, kiln_axes axes, int wanted) {
   KILN_EACH(instruction, expression->code) {
     const kiln_size *strides = strides_of(group, instruction);
-    if (!strides) continue;
-    kiln_run runs[KILN_MAX_RANK];
-    if (!kiln_find_runs(&expression->domain, strides, axes, runs)) return 1;
-    kiln_size length = kiln_size_of(1);
-    for (int i = 0; i < runs[0].axes.count; i++)
-      length = kiln_size_mul(length, expression->domain.dims[runs[0].axes.at[i]]);
-    while (!kiln_size_divisible(length, wanted)) wanted /= 2;
+    if (strides && (group->anchor || instruction->action == KILN_DO_STORE))
+      wanted = vector_within_run(&expression->domain, strides, axes, wanted);
   }
   return wanted;
 }
@@ -44,37 +49,58 @@ typedef struct {
 
 /* How an instruction's elements for one thread lie. */
 typedef struct {
-  const char *offset, *step, *spacing;
+  const char *first, *step, *spacing;
+  const char *each; /* the offset of element v */
+  bool irregular;   /* Only `each` describes them. */
 } footprint;
 
-static bool is_aligned(const printer *p, const kiln_access *access) {
+/* Whether vectors start aligned, `lead` elements before the first. The innermost `inner` runs lie within a vector. */
+static bool is_aligned(const printer *p, const kiln_access *access, int lead, int inner) {
   int count = (int)KILN_MIN((size_t)p->coordinates->vector, 16 / kiln_dtype_bytes(access->dtype));
-  bool aligned = kiln_size_divisible(access->layout.offset, count);
+  bool aligned = kiln_size_divisible(kiln_size_plus(access->layout.offset, -lead), count);
   for (int c = 0; c < KILN_COORDINATES; c++) {
     kiln_run runs[KILN_MAX_RANK];
     int run_count = kiln_find_runs(&access->shape, access->layout.strides, p->coordinates->axes[c], runs);
-    for (int i = c == p->coordinates->vector_coordinate; i < run_count; i++)
+    for (int i = c == p->coordinates->vector_coordinate ? inner : 0; i < run_count; i++)
       aligned &= kiln_size_divisible(runs[i].stride, count);
   }
   return aligned;
 }
 
+/* Adjacent elements with each pair swapped, as rotary embeddings read them. */
+static bool is_swapped(const printer *p, const kiln_access *access, kiln_axes axes) {
+  kiln_run runs[KILN_MAX_RANK];
+  if (kiln_find_runs(&access->shape, access->layout.strides, axes, runs) < 2 || runs[0].axes.count != 1) return false;
+  return kiln_size_is(access->shape.dims[runs[0].axes.at[0]], 2) && kiln_size_is(runs[0].stride, -1) &&
+         kiln_size_is(runs[1].stride, 2) &&
+         kiln_size_divisible(access->shape.dims[runs[1].axes.at[0]], p->coordinates->vector / 2) &&
+         is_aligned(p, access, 1, 2);
+}
+
 static footprint footprint_of(const printer *p, const kiln_instruction *instruction) {
-  const kiln_group *group = p->source->group;
-  const kiln_coordinates *coordinates = p->coordinates;
-  const kiln_size *strides = strides_of(group, instruction);
-  bool wide = instruction->action == KILN_DO_RAMP;
+  kiln_source *source = p->source;
+  const kiln_shape *domain = &p->expression->domain;
+  const kiln_size *strides = strides_of(source->group, instruction);
+  int vector = p->coordinates->vector, c = p->coordinates->vector_coordinate;
+  kiln_axes axes = p->coordinates->axes[c];
+  bool wide = instruction->action == KILN_DO_RAMP,
+       accesses = instruction->action == KILN_DO_LOAD || instruction->action == KILN_DO_STORE;
+  const kiln_access *access = accesses ? &source->group->accesses.at[instruction->access] : NULL;
   kiln_size step = kiln_size_of(0);
-  if (coordinates->vector > 1)
-    kiln_single_stride(&p->expression->domain, strides, coordinates->axes[coordinates->vector_coordinate], &step);
-  bool packed = (instruction->action == KILN_DO_LOAD || instruction->action == KILN_DO_STORE) &&
-                kiln_size_is(step, 1) && is_aligned(p, &group->accesses.at[instruction->access]);
-  return (footprint){
-      kiln_source_offset(p->source, &p->expression->domain, strides, KILN_COORDINATES, coordinates->axes, wide),
-      (wide ? kiln_source_wide_size : kiln_source_size)(p->source, step),
-      kiln_size_is(step, 0) ? "SAME"
-      : packed              ? "PACKED"
-                            : "STRIDED"};
+  if (vector > 1) kiln_single_stride(domain, strides, axes, &step);
+  footprint f = {kiln_source_offset(source, domain, strides, KILN_COORDINATES, p->coordinates->axes, wide),
+                 (wide ? kiln_source_wide_size : kiln_source_size)(source, step), "STRIDED"};
+  f.each = kiln_sprintf(source->arena, "%s + %sv * %s", f.first, wide ? "(u64)" : "", f.step);
+  if (vector_within_run(domain, strides, axes, vector) == vector) {
+    if (kiln_size_is(step, 0)) f.spacing = "SAME";
+    if (kiln_size_is(step, 1) && access && is_aligned(p, access, 0, 1)) f.spacing = "PACKED";
+  } else if (access && is_swapped(p, access, axes)) {
+    f.spacing = "SWAPPED";
+  } else {
+    f.irregular = true;
+    f.each = kiln_sprintf(source->arena, "[&](index_t c%d) { return %s; }(c%d | v)", c, f.first, c);
+  }
+  return f;
 }
 
 static const char *stored_type(const printer *p, const kiln_instruction *instruction) {
@@ -92,7 +118,10 @@ static void print_fetch(const printer *p) {
     footprint f = footprint_of(p, instruction);
     kiln_print(text, "  fetched<%s, %d, %s> x%d;\n", stored_type(p, instruction), p->coordinates->vector, f.spacing,
                number);
-    kiln_print(&body, "  in.x%d.fetch(P.tensors[%d], %s, %s);\n", number, instruction->access, f.offset, f.step);
+    if (f.irregular)
+      kiln_print(&body, "  in.x%d.gather(P.tensors[%d], [&](int v) { return %s; });\n", number, instruction->access,
+                 f.each);
+    else kiln_print(&body, "  in.x%d.fetch(P.tensors[%d], %s, %s);\n", number, instruction->access, f.first, f.step);
   }
   kiln_print(text, "};\nINLINE void fetch" SIGNATURE "inputs &in) {\n%s}\n", kiln_text_string(&body));
 }
@@ -105,8 +134,7 @@ static void print_take(const printer *p, const kiln_instruction *instruction) {
     if (kiln_size_least(data->shape.dims[i]) < 1)
       kiln_print(&source->text, "%s == 0 ? (%s = true, 0) : ", kiln_source_size(source, data->shape.dims[i]),
                  instruction->checked ? "fault" : "clamped");
-  kiln_print(&source->text, "load<%s>(P.tensors[%d], %s + v * %s", stored_type(p, instruction), instruction->access,
-             f.offset, f.step);
+  kiln_print(&source->text, "load<%s>(P.tensors[%d], %s", stored_type(p, instruction), instruction->access, f.each);
   for (int i = 0; i < instruction->operand_count; i++)
     kiln_print(&source->text, " + clamp_index(t%d, %s, %s) * %s", instruction->operands[i],
                kiln_source_size(source, data->shape.dims[i]), instruction->checked ? "fault" : "clamped",
@@ -114,10 +142,25 @@ static void print_take(const printer *p, const kiln_instruction *instruction) {
   kiln_print(&source->text, ")");
 }
 
+/* Whether an activation's result is only ever stored in 16 bits, perhaps after a residual is added. */
+static bool may_be_rough(const printer *p, const kiln_instruction *instruction) {
+  const kiln_group *group = p->source->group;
+  bool rough =
+      group->anchor && kiln_is_matrix_work(group->anchor) && kiln_is_half(group->anchor->operand_dtype) &&
+      (instruction->op == KILN_OP_SILU || instruction->op == KILN_OP_GELU || instruction->op == KILN_OP_GELU_TANH) &&
+      instruction->dtype != KILN_FLOAT64;
+  for (const kiln_instruction *later = instruction + 1; later < p->expression->code.at + p->expression->code.count;
+       later++) {
+    if (later->action == KILN_DO_STORE) rough &= kiln_is_half(group->accesses.at[later->access].dtype);
+    if (later->action == KILN_DO_OP) rough &= later->op == KILN_OP_ADD || later->op == KILN_OP_CAST;
+  }
+  return rough;
+}
+
 static void print_operation(const printer *p, const kiln_instruction *instruction) {
   kiln_text *text = &p->source->text;
   kiln_dtype operand_dtype = p->expression->code.at[instruction->operands[instruction->operand_count - 1]].dtype;
-  kiln_print(text, "op_%s<", kiln_op_name(instruction->op));
+  kiln_print(text, "op_%s%s<", may_be_rough(p, instruction) ? "rough_" : "", kiln_op_name(instruction->op));
   if (instruction->op == KILN_OP_CAST || instruction->op == KILN_OP_BITCAST)
     kiln_print(text, "%s, ", kiln_source_type(p->source, instruction->dtype));
   kiln_print(text, "%s>(", kiln_source_type(p->source, operand_dtype));
@@ -140,11 +183,9 @@ static void print_instruction(const printer *p, const kiln_instruction *instruct
   if (instruction->action == KILN_DO_LOAD) kiln_print(text, "in.x%d[v]", number);
   if (instruction->action == KILN_DO_ANCHOR) kiln_print(text, "values[v]");
   if (instruction->action == KILN_DO_TAKE) print_take(p, instruction);
-  if (instruction->action == KILN_DO_RAMP) {
-    footprint f = footprint_of(p, instruction);
-    kiln_print(text, "%s + %s + u64(v) * %s", kiln_source_wide_size(source, instruction->ramp->offset), f.offset,
-               f.step);
-  }
+  if (instruction->action == KILN_DO_RAMP)
+    kiln_print(text, "%s + %s", kiln_source_wide_size(source, instruction->ramp->offset),
+               footprint_of(p, instruction).each);
   kiln_print(text, ";\n");
 }
 
@@ -166,7 +207,7 @@ static void print_finish(const printer *p, bool is_prologue) {
     if (code[i].action != KILN_DO_STORE) continue;
     footprint f = footprint_of(p, &code[i]);
     kiln_print(text, "  store<%s, %d, %s>(P.tensors[%d], %s, %s, y%d);\n", stored_type(p, &code[i]), vector, f.spacing,
-               code[i].access, f.offset, f.step, i);
+               code[i].access, f.first, f.step, i);
   }
   kiln_print(text, "  if (fault) *P.fault = P.fault_code;\n}\n");
 }

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 kiln_driver_functions kiln_driver;
 kiln_nvrtc_functions kiln_nvrtc;
@@ -86,6 +87,8 @@ static void *open_nearby(void) {
   void *library = NULL;
   for (int level = 0; level < 4 && !library && strrchr(folder, '/'); level++) {
     *strrchr(folder, '/') = 0;
+    struct stat status;
+    if (stat(folder, &status) || status.st_mode & S_IWOTH) break; /* Anyone could have put a library there. */
     library = open_matching(folder, IN_PACKAGES);
     if (!library) library = open_matching(folder, IN_ENVIRONMENT);
     if (!library) library = open_matching(folder, ".venv/" IN_ENVIRONMENT);

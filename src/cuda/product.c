@@ -22,28 +22,29 @@ int64_t kiln_product_fixed_steps(const kiln_matrices *m) {
   return depth < 0 ? -1 : kiln_ceil_div(depth, 8L * kiln_chunk_length(m));
 }
 
+int kiln_lane_columns(const kiln_matrices *m, const int64_t *likely) {
+  /* Smaller results gain more from tiles that are any multiple of 16 wide. */
+  enum { LEAST_WIDE_RESULT = 3 << 19 };
+  const kiln_group *group = m->group;
+  kiln_product_sizes sizes = kiln_product_measure(m, likely);
+  bool wide = kiln_b_loader(m) == KILN_PREPACKED && sizes.columns % 32 == 0 &&
+              (double)sizes.rows * (double)sizes.columns > LEAST_WIDE_RESULT;
+  KILN_EACH(instruction, group->epilogue.code) {
+    const kiln_access *access = &group->accesses.at[instruction->access];
+    if (instruction->action == KILN_DO_STORE)
+      wide &= kiln_is_half(access->dtype) && kiln_is_chunked(access, m->columns.at[0], 8);
+  }
+  return wide ? 8 : 4;
+}
+
 int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling) {
   return 32 * (kiln_warps_m(tiling) * tiling->warps_n + (kiln_b_loader(m) == KILN_PREPACKED) +
                (tiling->a_loader == KILN_BY_TENSOR_MAP ? 1 : 4));
 }
 
 int kiln_product_shared_bytes(const kiln_tiling *t) {
-  int sums = t->split > 1 ? (int)kiln_round_up(t->bm * t->bn / 128, t->split) * 512 : 0;
+  int sums = t->split > 1 ? (int)kiln_round_up(t->bm * t->bn / 128, 2L * t->split) * 512 : 0;
   return t->stages * ((t->bm + t->bn) * KILN_STEP_BYTES + 16) + sums + 8;
-}
-
-static void define_wgmma(kiln_source *source, const kiln_matrices *m, const kiln_tiling *tiling) {
-  kiln_dtype dtype = m->group->anchor->operand_dtype;
-  const char *type = dtype == KILN_FLOAT16 ? "f16" : dtype == KILN_BFLOAT16 ? "bf16" : "tf32";
-  int width = tiling->bn / tiling->warps_n, count = width / 2;
-  kiln_text *text = &source->text;
-  kiln_print(text, "#define WGMMA_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", width,
-             2 * kiln_chunk_length(m), type, type);
-  for (int i = 0; i < count; i++) kiln_print(text, "%s%%%d", i ? "," : "", i);
-  kiln_print(text, "}, %%%d, %%%d, 1, 1, 1%s;\"\n#define WGMMA_SUMS ", count, count + 1,
-             dtype == KILN_FLOAT32 ? "" : ", 0, 0");
-  for (int i = 0; i < count; i++) kiln_print(text, "%s\"+f\"(d[%d])", i ? "," : "", i);
-  kiln_print(text, "\n");
 }
 
 static void define_problem(kiln_source *source, const kiln_matrices *m) {
@@ -84,6 +85,7 @@ static void define_tiling(kiln_source *source, const kiln_matrices *m, const kil
   kiln_define_number(source, "WARPS_M", kiln_warps_m(t));
   kiln_define_number(source, "WARPS_N", t->warps_n);
   kiln_define_number(source, "SPLIT", t->split);
+  kiln_define_number(source, "PAIRED", t->paired);
   kiln_define_number(source, "STAGES", t->stages);
   kiln_define_number(source, "MATH", t->math);
   kiln_define_number(source, "A_LOADER", t->a_loader);
@@ -93,24 +95,28 @@ static void define_tiling(kiln_source *source, const kiln_matrices *m, const kil
   kiln_define_number(source, "REUSES_STAGES", t->resident || steps < 0 || kiln_ceil_div(steps, t->split) > t->stages);
   kiln_define_number(source, "SLICES",
                      steps == 1 ? kiln_ceil_div(fixed_extent(&m->b->shape, m->b_depth), 2L * kiln_chunk_length(m)) : 4);
-  kiln_define_number(source, "ROWS_FILL_TILES", rows >= 0 && rows % t->bm == 0);
+  kiln_define_number(source, "ROWS_FILL_TILES", rows >= 0 && rows % (t->bm << t->paired) == 0);
   kiln_define_number(source, "COLUMNS_FILL_TILES", columns >= 0 && columns / m->groups % t->bn == 0);
   kiln_define_number(source, "SHARED_BYTES", kiln_product_shared_bytes(t));
-  if (t->math == KILN_MATH_WGMMA) define_wgmma(source, m, t);
+  if (t->math == KILN_MATH_WGMMA)
+    kiln_define_wgmma(source, "WGMMA", m->group->anchor->operand_dtype, t->bn / t->warps_n, false);
 }
 
-static void define_epilogue(kiln_source *source, const kiln_matrices *m, const kiln_tiling *t) {
+static void define_epilogue(kiln_source *source, const kiln_matrices *m, const kiln_tiling *t, int lane_columns) {
   const kiln_group *group = m->group;
   kiln_coordinates coordinates = {
-      {m->batch, m->rows, m->columns}, 2, kiln_widest_vector(group, &group->epilogue, m->columns, 4)};
+      {m->batch, m->rows, m->columns}, 2, kiln_widest_vector(group, &group->epilogue, m->columns, lane_columns)};
   while (m->groups > 1 && !kiln_size_divisible(group->epilogue.domain.dims[1], (int64_t)m->groups * coordinates.vector))
     coordinates.vector /= 2;
   /* What does not change from row to row, such as a bias, is fetched once for a lane's two rows. */
-  int sums = t->bm * t->bn / (32 * kiln_warps_m(t) * t->warps_n), quads = (int)kiln_ceil_div(sums / 4, t->split);
+  int sums = t->bm * t->bn / (32 * kiln_warps_m(t) * t->warps_n),
+      strips = (int)kiln_ceil_div(sums / lane_columns, t->split);
   int all = kiln_fetched_words(group, &group->epilogue, coordinates.vector, (kiln_axes){0});
   int changing = kiln_fetched_words(group, &group->epilogue, coordinates.vector, m->rows);
-  int words = quads * (4 / coordinates.vector) * (t->split > 1 ? 2 * all : all + changing) / 2;
-  int registers = KILN_MIN(65536 / (kiln_product_threads(m, t) * KILN_MAX(t->resident, 1)), 160);
+  int words = strips * (lane_columns / coordinates.vector) * (t->split > 1 ? 2 * all : all + changing) / 2;
+  int registers =
+      KILN_MIN(65536 / ((int)kiln_round_up(kiln_product_threads(m, t), 128) * KILN_MAX(t->resident, 1)), 168);
+  kiln_define_number(source, "LANE_COLUMNS", lane_columns);
   kiln_define_number(source, "FETCHES_EARLY", sums + words + (t->math == KILN_MATH_WGMMA ? 32 : 64) <= registers);
   kiln_define_number(source, "VECTOR", coordinates.vector);
   kiln_define_expression(source, &group->epilogue, &coordinates);
@@ -124,6 +130,7 @@ static const char *describe(kiln_arena *arena, kiln_product_sizes sizes, const k
   kiln_print(&text, "%dx%d/%d %s %s, %d stages", t->bm, t->bn, t->warps_n, maths[t->math], loaders[t->a_loader],
              t->stages);
   if (t->split > 1) kiln_print(&text, ", split %d", t->split);
+  if (t->paired) kiln_print(&text, ", paired");
   if (t->resident) kiln_print(&text, ", %d resident", t->resident);
   return kiln_text_string(&text);
 }
@@ -134,6 +141,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   const kiln_matrices *m = &kernel->matrices;
   const kiln_tiling *tiling = memcpy(&kernel->tiling, config, sizeof kernel->tiling);
   kernel->matrices = kiln_matrices_of(problem->group);
+  kernel->lane_columns = kiln_lane_columns(m, problem->likely);
   kernel->base.base.detail = describe(shop->arena, kiln_product_measure(m, problem->likely), tiling);
   kernel->base.base.packed_accesses = kiln_b_loader(m) == KILN_PREPACKED ? 1 << 1 : 0;
   kernel->base.shared_bytes = kiln_product_shared_bytes(tiling);
@@ -142,7 +150,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   kiln_source *source = kiln_source_begin(shop, problem->group, &kernel->base);
   define_problem(source, m);
   define_tiling(source, m, tiling);
-  define_epilogue(source, m, tiling);
+  define_epilogue(source, m, tiling, kernel->lane_columns);
   return kiln_source_end(source, "product", kiln_product_threads(m, tiling));
 }
 
@@ -152,7 +160,8 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   kiln_product_sizes measured = kiln_product_measure(&kernel->matrices, sizes);
   int64_t tiles = kiln_tile_count(&measured, tiling),
           resident = (int64_t)tiling->resident * kiln_gpu(device)->multiprocessors;
-  kiln_cuda_launch_create(arena, sizes, call)->blocks[0] = resident ? KILN_MIN(tiles, resident) : tiles * tiling->split;
+  kiln_cuda_launch_create(arena, sizes, call)->blocks[0] =
+      resident ? KILN_MIN(tiles, resident >> tiling->paired << tiling->paired) : tiles * tiling->split;
 }
 
 const kiln_tactic kiln_cuda_product = {"product", kiln_product_propose, prepare, kiln_product_load, bind};

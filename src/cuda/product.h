@@ -12,8 +12,8 @@ enum { KILN_STEP_BYTES = 128, KILN_WIDEST_TILE = 256 };
 
 /* The tactic's kiln_config. kernels/product.cu explains the fields. */
 typedef struct {
-  int32_t bm, bn, warps_n, split, stages;
-  int32_t math, a_loader;
+  int32_t bm, bn, warps_n, split, stages, a_loader;
+  int16_t math, paired;
   int32_t resident; /* blocks for each SM if they are persistent, else 0 */
 } kiln_tiling;
 
@@ -21,6 +21,7 @@ typedef struct {
   kiln_cuda_kernel base;
   kiln_matrices matrices;
   kiln_tiling tiling;
+  int lane_columns;
 } kiln_product_kernel;
 
 /* A problem's sizes at one shape. */
@@ -39,8 +40,10 @@ static inline int kiln_warps_m(const kiln_tiling *t) {
   return t->math == KILN_MATH_WGMMA ? t->bm / 16 : t->bm >= 32 ? 2 : 1;
 }
 static inline int64_t kiln_tile_count(const kiln_product_sizes *s, const kiln_tiling *t) {
-  return s->batch * kiln_ceil_div(s->rows, t->bm) * kiln_ceil_div(s->columns, t->bn);
+  return s->batch * kiln_round_up(kiln_ceil_div(s->rows, t->bm), 1 + t->paired) * kiln_ceil_div(s->columns, t->bn);
 }
+/* It decides how weights are packed, so it does not depend on the tiling. */
+int kiln_lane_columns(const kiln_matrices *m, const int64_t *likely);
 int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling);
 int kiln_product_shared_bytes(const kiln_tiling *tiling);
 

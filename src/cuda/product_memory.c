@@ -94,14 +94,14 @@ static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
   const char *weights = kiln_arrange_weights(arena, m->b, order, operand_dtype(m));
   int64_t columns = kiln_extent(&m->b->shape, m->b_columns, NULL) / m->groups, rows = kiln_round_up(columns, 16);
   int64_t row_bytes = kiln_extent(&m->b->shape, m->b_depth, NULL) * (int64_t)kiln_dtype_bytes(operand_dtype(m));
-  int64_t steps = kiln_product_fixed_steps(m);
+  int64_t steps = kiln_product_fixed_steps(m), lane = ((const kiln_product_kernel *)kernel)->lane_columns;
 
   /* A tile that hangs over the last column reads on into the next step, and at the very end into this margin. */
   size_t size = (size_t)(m->groups * steps * rows + KILN_WIDEST_TILE) * KILN_STEP_BYTES;
   char *packed = kiln_allocate(arena, size, 1);
   for (int64_t group = 0; group < m->groups; group++) {
     for (int64_t row = 0; row < rows; row++) {
-      int64_t column = (row & ~14) | (row & 6) << 1 | (row & 8) >> 2;
+      int64_t column = row / (4 * lane) * (4 * lane) + row % 8 / 2 * lane + row % (4 * lane) / 8 * 2 + row % 2;
       for (int64_t step = 0; step < steps && column < columns; step++)
         pack_row(packed + ((group * steps + step) * rows + row) * KILN_STEP_BYTES, row,
                  weights + (group * columns + column) * row_bytes + step * KILN_STEP_BYTES,
@@ -113,6 +113,6 @@ static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
 
 void kiln_product_load(kiln_workshop *shop, kiln_kernel *kernel) {
   const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
-  int form = (2 * m->groups + m->channels_first) * 2 + (m->group->anchor->primitive == KILN_CONV);
+  int form = (2 * m->groups + m->channels_first) * 2 + (((const kiln_product_kernel *)kernel)->lane_columns == 8);
   if (kernel->packed_accesses) kiln_load_weights(shop, (kiln_cuda_kernel *)kernel, form, pack);
 }

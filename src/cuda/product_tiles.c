@@ -1,4 +1,5 @@
 /* Lists the tilings that can compute a product, and ranks them by a model of their time. */
+#include <math.h>
 #include <string.h>
 
 #include "cuda/product.h"
@@ -9,36 +10,81 @@ typedef struct {
   kiln_matrices matrices;
   kiln_product_sizes sizes;
   kiln_candidates *candidates;
+  int lane_columns;
 } search;
 
-/* In cycles. */
+/* In cycles, or in cycles for each row or element. They were fitted to the tuner's times for convolutional networks and
+ * transformers at batches 1 and 32, on an H100. */
+static const struct {
+  double row, gathered_row, chunked_row, weight_row; /* of one step, through one SM */
+  double early_weights;                              /* the share of that which remains if they come before the wait */
+  double traffic, latency, step;
+  double finish, finish_per_warp, overlap;
+  double split, split_element, split_block, pair;
+  double whole_sm, block, doubling;
+  double gap, lone_gap, persistent_gap;
+} costs = {.row = 1.42,
+           .gathered_row = 21,
+           .chunked_row = 5.35,
+           .weight_row = 0.414,
+           .early_weights = 0.204,
+           .traffic = 2.04,
+           .latency = 379,
+           .step = 10.1,
+           .finish = 0.0522,
+           .finish_per_warp = 0.19,
+           .overlap = 0.781,
+           .split = 461,
+           .split_element = 0.201,
+           .split_block = 11,
+           .pair = 100,
+           .whole_sm = 872,
+           .block = 168,
+           .doubling = 0.2,
+           .gap = 1570,
+           .lone_gap = 166,
+           .persistent_gap = 67.8};
+
+/* The greatest of four times that overlap, and a little more where they are close. */
+static double overlapped(double a, double b, double c, double d) {
+  return sqrt(sqrt(pow(a, 4) + pow(b, 4) + pow(c, 4) + pow(d, 4)));
+}
+
+static double multiplying_cycles(const kiln_tiling *t) {
+  double area = (double)t->bm * t->bn, warps = kiln_warps_m(t) * t->warps_n;
+  if (t->math == KILN_MATH_WGMMA) return KILN_MAX(area / 32, t->bm / 64.0 * (64.0 * t->warps_n + t->bn));
+  /* Without wgmma, every warp loads its own rows of both factors into registers. */
+  double loading = 2.0 * (t->bm * t->warps_n + t->bn * kiln_warps_m(t));
+  return (t->math == KILN_MATH_FMA ? area / 4 : area / 16) * KILN_MAX(1, 6 / warps) + loading;
+}
+
 static double estimate(const search *s, const kiln_tiling *t) {
-  const kiln_matrices *m = &s->matrices;
-  double steps = (double)kiln_ceil_div(s->sizes.steps, t->split),
-         blocks = (double)kiln_tile_count(&s->sizes, t) * t->split;
-  /* Clusters do not fill every SM. */
-  int sms = t->split > 2 ? s->gpu->multiprocessors * 10 / 11 : s->gpu->multiprocessors;
-  double rounds = (double)kiln_ceil_div((int64_t)blocks, sms), area = (double)t->bm * t->bn,
-         warps = kiln_warps_m(t) * t->warps_n;
+  double all_sms = s->gpu->multiprocessors, blocks = (double)kiln_tile_count(&s->sizes, t) * t->split;
+  int room = t->resident ? t->resident : (s->gpu->shared_bytes + 1024) / (kiln_product_shared_bytes(t) + 1024);
+  /* A cluster must lie within one group of SMs, so large ones leave some unused. */
+  double sms = all_sms * (t->split <= 2 ? 1 : t->split <= 4 || room > 1 ? 0.91 : 0.775), rounds = ceil(blocks / sms);
+  double steps = (double)kiln_ceil_div(s->sizes.steps, t->split), area = (double)t->bm * t->bn;
 
-  double multiplying = t->math == KILN_MATH_FMA   ? area * 0.4 * KILN_MAX(1, 6 / warps)
-                       : t->math == KILN_MATH_MMA ? 100 + area / 16 * KILN_MAX(1, 4 / warps)
-                                                  : KILN_MAX(area / 32, t->bm / 64.0 * (64.0 * t->warps_n + t->bn));
-  bool early = kiln_b_loader(m) == KILN_PREPACKED && rounds == 1;
-  double late_weights = early ? KILN_MAX(0, 1 - t->stages / steps) : 1;
-  double per_row = t->a_loader == KILN_BY_ELEMENT ? 10 : t->a_loader == KILN_BY_CHUNK ? 2.8 : 2.3;
-  double loading = per_row * (double)KILN_MIN(t->bm, s->sizes.rows + 16) + 2.3 * t->bn * late_weights;
-  double latency = steps > t->stages || t->resident ? 900.0 / (t->stages - 1) / KILN_MAX(t->resident, 1) : 0;
-  double step = KILN_MAX(KILN_MAX(multiplying, loading), latency) + 0.15 * KILN_MIN(multiplying, loading);
+  double rows = (double)KILN_MIN(t->bm, s->sizes.rows + 16);
+  double early = rounds == 1 && kiln_b_loader(&s->matrices) == KILN_PREPACKED ? KILN_MIN(1, t->stages / steps) : 0;
+  double weights = t->bn * (1 - early + early * costs.early_weights);
+  double row = costs.row + (t->a_loader == KILN_BY_ELEMENT ? costs.gathered_row
+                            : t->a_loader == KILN_BY_CHUNK ? costs.chunked_row
+                                                           : 0);
+  double latency =
+      steps > t->stages || t->resident ? costs.latency / KILN_MAX(t->stages - 1, 1) / KILN_MIN(room, rounds) : 0;
+  double step = costs.step + overlapped(multiplying_cycles(t), row * rows + costs.weight_row * weights, latency,
+                                        costs.traffic * (rows + weights / (1 + t->paired)) * blocks / rounds / all_sms);
 
-  double finishing = area / t->split * (0.1 + 0.5 / warps) + (t->split > 1 ? 600 + area / 8 : 0);
-  bool shares_sm = 2 * kiln_product_shared_bytes(t) <= s->gpu->shared_bytes;
-  double gap = t->resident || (rounds + 1) * kiln_product_shared_bytes(t) <= s->gpu->shared_bytes ? 100
-               : shares_sm                                                                        ? 500
-                                                                                                  : 1500;
-  /* A block that leaves no room keeps the next kernel from starting early. */
-  double crowding = !shares_sm && 2 * blocks > sms ? 400 : 0;
-  return rounds * (steps * step + finishing * (rounds > 1 && shares_sm ? 0.6 : 1)) + (rounds - 1) * gap + crowding;
+  double finishing = area / t->split * (costs.finish + costs.finish_per_warp / (kiln_warps_m(t) * t->warps_n));
+  if (t->split > 1) finishing += costs.split + costs.split_element * area + costs.split_block * t->split;
+  double work = steps * step + finishing * (rounds > 1 && room > 1 ? costs.overlap : 1);
+  /* Blocks that could share an SM sometimes do, though others are idle. One that cannot holds up the next kernel. */
+  if (room > 1 && rounds == 1) work *= 1 + costs.doubling * blocks / all_sms;
+  double crowding =
+      (room < 2 ? costs.whole_sm * KILN_MIN(blocks / all_sms, 1) : 0) + costs.block * KILN_MIN(blocks / all_sms, room);
+  double gap = t->resident ? costs.persistent_gap : room > 1 ? costs.gap / room : costs.lone_gap;
+  return rounds * work + (rounds - 1) * gap + crowding + costs.pair * t->paired;
 }
 
 static void add(const search *s, kiln_tiling t, int budget) {
@@ -67,7 +113,7 @@ static void add_schedules(const search *s, kiln_tiling t) {
   int64_t tiles = kiln_tile_count(&s->sizes, &t), sms = s->gpu->multiprocessors;
   int whole = s->gpu->shared_bytes;
   for (const int *split = splits; split < splits + KILN_COUNT(splits); split++) {
-    if (*split > 1 && (!s->gpu->hopper || s->sizes.steps < *split || tiles * *split > 2 * sms)) break;
+    if (*split > 1 && (!s->gpu->hopper || t.paired || s->sizes.steps < *split || tiles * *split > 2 * sms)) break;
     t.split = *split;
     add(s, t, whole / 2 - 1024);
     add(s, t, whole);
@@ -86,9 +132,13 @@ static void add_tiles(const search *s, kiln_tiling t) {
     for (const int *width = widths; width < widths + KILN_COUNT(widths); width++) {
       if (width > widths && width[-1] >= s->sizes.columns) break;
       t.bm = *height, t.bn = *width;
-      for (t.warps_n = 1; t.warps_n <= (wgmma ? (t.bm == 64 ? 2 : 1) : 4) && t.bn % (16 * t.warps_n) == 0;
+      for (t.warps_n = 1;
+           t.warps_n <= (wgmma ? (t.bm == 64 ? 2 : 1) : 4) && t.bn % (4 * s->lane_columns * t.warps_n) == 0;
            t.warps_n *= 2)
-        add_schedules(s, t);
+        for (t.paired = 0;
+             t.paired <= (wgmma && t.a_loader == KILN_BY_TENSOR_MAP && s->sizes.rows > t.bm && s->sizes.steps > 3);
+             t.paired++)
+          add_schedules(s, t);
     }
   }
 }
@@ -105,7 +155,7 @@ static void diversify(kiln_candidates *candidates) {
       double cost = candidates->at[i].cost;
       for (int k = 0; k < place; k++) {
         memcpy(&other, &candidates->at[k].config, sizeof other);
-        cost *= 1 + 0.08 * (own.bm == other.bm && own.bn == other.bn) +
+        cost *= 1 + 0.06 * (own.bm == other.bm && own.bn == other.bn) * (1 + (own.paired == other.paired)) +
                 0.04 * (own.split == other.split && own.resident == other.resident && own.bm == other.bm);
       }
       if (i == place || cost < least) least = cost, best = i;
@@ -122,6 +172,7 @@ void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln
   if (!anchor || group->plain || (anchor->primitive != KILN_MATMUL && anchor->primitive != KILN_CONV)) return;
   search s = {shop, kiln_gpu(shop->device), kiln_matrices_of(group), .candidates = candidates};
   s.sizes = kiln_product_measure(&s.matrices, problem->likely);
+  s.lane_columns = kiln_lane_columns(&s.matrices, problem->likely);
   /* Groups this small would leave a tile nearly empty. */
   if (s.matrices.groups > 1 && s.sizes.columns < 4) return;
   /* A size that only a run can tell is taken to be middling. */

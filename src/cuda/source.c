@@ -102,6 +102,20 @@ void kiln_define_window(kiln_source *source) {
   kiln_define(source, "CHANNEL_PITCH", kiln_source_size(source, x->layout.strides[1]));
 }
 
+void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, bool from_registers) {
+  const char *type = dtype == KILN_FLOAT16 ? "f16" : dtype == KILN_BFLOAT16 ? "bf16" : "tf32";
+  int n = columns / 2;
+  kiln_text *text = &source->text;
+  kiln_print(text, "#define %s_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", name, columns,
+             kiln_is_half(dtype) ? 16 : 8, type, type);
+  for (int i = 0; i < n; i++) kiln_print(text, "%s%%%d", i ? "," : "", i);
+  if (from_registers) kiln_print(text, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 1;", n, n + 1, n + 2, n + 3, n + 4);
+  else kiln_print(text, "}, %%%d, %%%d, %%%d, 1, 1%s;", n, n + 1, n + 2, kiln_is_half(dtype) ? ", 0, 0" : "");
+  kiln_print(text, "\"\n#define %s_SUMS(constraint) ", name);
+  for (int i = 0; i < n; i++) kiln_print(text, "%sconstraint(d[%d])", i ? "," : "", i);
+  kiln_print(text, "\n");
+}
+
 const kiln_group *kiln_as_fused(kiln_arena *arena, const kiln_group *group) {
   if (!group->plain) return group;
   kiln_group *fused = kiln_duplicate(arena, group, sizeof *group);

@@ -52,7 +52,8 @@ bool kiln_is_chunked(const kiln_access *access, int axis, int count);
 void kiln_define_offset(kiln_source *source, const char *name, const kiln_access *access, int count,
                         const kiln_axes *axes);
 
-/* The largest vector up to `wanted`, a power of two, that never crosses from one run of strides to another. */
+/* The largest vector up to `wanted`, a power of two, that never crosses from one run of strides to another. Without an
+ * anchor, only stores count. */
 int kiln_widest_vector(const kiln_group *group, const kiln_expression *expression, kiln_axes axes, int wanted);
 
 /* Defines `name::inputs`, `name::fetch(P, c0, c1, c2, inputs)`, which starts the loads, and `name::finish(P, c0, c1,
@@ -64,6 +65,11 @@ int kiln_fetched_words(const kiln_group *group, const kiln_expression *expressio
 
 /* The parameters of kernels/window.cuh. */
 void kiln_define_window(kiln_source *source);
+
+/* Defines NAME_INSTRUCTION, a wgmma with `columns` columns, and NAME_SUMS(constraint), its first operands d[0] and so
+ * on. The others are two descriptors and whether to accumulate; or with `from_registers`, four registers and the
+ * descriptor of a factor whose rows run across the depth. */
+void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, bool from_registers);
 
 /* A plain group in the fused form, for kernels that serve both. */
 const kiln_group *kiln_as_fused(kiln_arena *arena, const kiln_group *group);

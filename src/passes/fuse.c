@@ -32,6 +32,12 @@ static bool is_pointwise(const kiln_value *value) {
   return value->primitive == KILN_MAP || value->primitive == KILN_TAKE;
 }
 
+static bool is_cheap(const kiln_value *value) {
+  if (value->dtype == KILN_FLOAT64 || value->primitive == KILN_TAKE) return false;
+  kiln_op op = value->as.op;
+  return op <= KILN_OP_ROUND || (op >= KILN_OP_ADD && op <= KILN_OP_MUL) || op >= KILN_OP_MIN;
+}
+
 static int load_count(const kiln_value *value) {
   int count = 0;
   for (int i = 0; i < value->input_count; i++) count += !kiln_is_uniform(value->inputs[i], &(kiln_scalar){0});
@@ -57,6 +63,21 @@ static void add_member(fuser *f, const kiln_value *leader, kiln_value *value) {
 
 /* ---- Forwards: epilogues */
 
+static bool is_viewed(const fuser *f, const kiln_value *value) {
+  KILN_EACH(reader, f->fusion[value->id].readers)
+    if (kiln_is_view(*reader)) return true;
+  return false;
+}
+
+/* Whether the value is read only by a map, through a view. In an epilogue it would have to be stored for that. */
+static bool is_only_mapped_elsewhere(const fuser *f, const kiln_value *value) {
+  const kiln_value *view =
+      value->uses == 1 && f->fusion[value->id].readers.count ? f->fusion[value->id].readers.at[0] : NULL;
+  if (!view || view->primitive != KILN_VIEW || view->uses != 1 || !f->fusion[view->id].readers.count) return false;
+  return f->fusion[view->id].readers.at[0]->primitive == KILN_MAP &&
+         kiln_size_same(kiln_shape_count(&view->shape), kiln_shape_count(&value->shape));
+}
+
 static void try_joining(fuser *f, kiln_value *value) {
   int latest = f->facts[value->id].latest;
   const kiln_value *leader = NULL;
@@ -65,6 +86,8 @@ static void try_joining(fuser *f, kiln_value *value) {
     if (f->facts[input->id].latest != latest) continue;
     leader = f->fusion[input->id].leader;
     if (!leader || (value->primitive == KILN_TAKE && !i)) return;
+    /* The input is stored anyway, so that map can do this one's work too. */
+    if (is_cheap(value) && is_viewed(f, input) && is_only_mapped_elsewhere(f, value)) return;
   }
   if (leader && kiln_is_fusable_anchor(leader) && leader->tier == value->tier &&
       has_room(&f->facts[leader->id], value, 1))
@@ -82,10 +105,8 @@ static void form_epilogues(fuser *f, kiln_graph *graph) {
     kiln_value_sizes(value, find_late_size, &late);
     own->latest = late ? last_host_step : -1;
     if (value->tier == KILN_AT_BUILD) continue;
-    for (int i = 0; i < value->input_count; i++) {
+    for (int i = 0; i < value->input_count; i++)
       own->latest = KILN_MAX(own->latest, f->facts[value->inputs[i]->id].latest);
-      KILN_PUSH(f->arena, f->fusion[value->inputs[i]->id].readers, value);
-    }
     bool anchors =
         value->primitive >= (f->options->reference ? KILN_MAP : KILN_MATMUL) && value->primitive <= KILN_SUPPRESS;
     if (kiln_is_host_step(value)) own->latest = last_host_step = value->position;
@@ -119,12 +140,6 @@ static void pass_through_view(fuser *f, const kiln_value *view) {
   bool repeats = kiln_size_typical(kiln_shape_count(&view->shape)) > kiln_size_typical(kiln_shape_count(&x->shape));
   KILN_EACH(wanted, own->demands)
     add_demand(f, x, (demand){wanted->leader, ++f->path_count, wanted->repeated || repeats});
-}
-
-static bool is_cheap(const kiln_value *value) {
-  if (value->dtype == KILN_FLOAT64 || value->primitive == KILN_TAKE) return false;
-  kiln_op op = value->as.op;
-  return op <= KILN_OP_ROUND || (op >= KILN_OP_ADD && op <= KILN_OP_MUL) || op >= KILN_OP_MIN;
 }
 
 static bool should_inline(const fuser *f, const kiln_value *value) {
@@ -166,6 +181,9 @@ static void decide_storage(fuser *f, kiln_value *value) {
 
 kiln_fusion *kiln_fuse(kiln_arena *arena, kiln_graph *graph, const kiln_pass_options *options) {
   fuser f = {arena, options, KILN_NEW(arena, kiln_fusion, graph->id_limit), KILN_NEW(arena, facts, graph->id_limit)};
+  for (kiln_value *value = graph->first; value; value = value->next)
+    for (int i = 0; i < value->input_count && value->tier != KILN_AT_BUILD; i++)
+      KILN_PUSH(arena, f.fusion[value->inputs[i]->id].readers, value);
   form_epilogues(&f, graph);
   KILN_EACH(output, graph->outputs) f.facts[(*output)->id].in_memory = true;
   for (kiln_value *value = graph->last; value; value = value->previous) {

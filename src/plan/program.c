@@ -1,6 +1,7 @@
 /* Chooses a tactic for each group, and takes the kernels through their phases. */
 #include "plan/program.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "plan/memory.h"
@@ -81,17 +82,24 @@ static void note_choice(builder *b, kiln_choice choice) {
   *slot = b;
 }
 
+static bool move_to_front(kiln_candidates *candidates, kiln_candidate *candidate) {
+  kiln_candidate chosen = *candidate;
+  *candidate = candidates->at[0];
+  candidates->at[0] = chosen;
+  return true;
+}
+
 /* Moves an earlier choice to the front. One that is no longer proposed, as by a later release, counts as none. */
 static bool recall(const builder *b, uint64_t key, kiln_candidates *candidates) {
+  /* For tests: every candidate has to be right, not only those that win. */
+  const char *forced = getenv("KILN_CANDIDATE");
+  if (forced)
+    return move_to_front(candidates, &candidates->at[strtoul(forced, NULL, 10) % (unsigned long)candidates->count]);
   const kiln_choice *choice = earlier_choice(b, key);
   KILN_EACH(candidate, *candidates) {
-    if (!choice || strcmp(choice->tactic, candidate->tactic->name) != 0 ||
-        memcmp(&choice->config, &candidate->config, sizeof choice->config) != 0)
-      continue;
-    kiln_candidate chosen = *candidate;
-    *candidate = candidates->at[0];
-    candidates->at[0] = chosen;
-    return true;
+    if (choice && !strcmp(choice->tactic, candidate->tactic->name) &&
+        !memcmp(&choice->config, &candidate->config, sizeof choice->config))
+      return move_to_front(candidates, candidate);
   }
   return false;
 }

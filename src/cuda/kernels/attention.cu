@@ -7,7 +7,7 @@
 // ZERO_MASKED_ROWS;
 //   WARPS_Q, WARPS_S, KEYS, STAGES (1 if one step does it all, else 2), VECTOR (1 or 2), SHARED_BYTES;
 //   for X of Q, K and V: X_offset(head), X_PITCH, X_ALIGNED; and perhaps BIAS_TYPE and bias_offset(head, query, key).
-#include "shared_memory.cuh"
+#include "attention.cuh"
 
 constexpr int THREADS = 32 * WARPS_Q * WARPS_S, BQ = 16 * WARPS_Q, BS = KEYS * WARPS_S;
 constexpr int DEPTH_SLICES = (DEPTH + 15) / 16, WIDTH_SLICES = (WIDTH + 15) / 16;
@@ -46,9 +46,6 @@ struct softmax_state {
   float peaks[2], totals[2] = {}; // A total covers only this lane's columns until the end.
 };
 
-// What to subtract from scores. While all are -infinity any finite number will do.
-INLINE float reference_of(float peak) { return peak == -infinity() ? 0 : peak; }
-
 INLINE void score(float (&scores)[KEYS / 8][4], u32 queries, u32 keys, u32 lane) {
   UNROLL for (int slice = 0; slice < DEPTH_SLICES; slice++) {
     u32 q[4], k[4];
@@ -66,8 +63,7 @@ INLINE void soften(softmax_state &state, float (&scores)[KEYS / 8][4]) {
   UNROLL for (int h = 0; h < 2; h++) {
     float peak = state.peaks[h];
     UNROLL for (int j = 0; j < KEYS / 8; j++) peak = fmaxf(peak, fmaxf(scores[j][2 * h], scores[j][2 * h + 1]));
-    peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 1));
-    peak = fmaxf(peak, __shfl_xor_sync(~0U, peak, 2));
+    peak = row_maximum(peak);
     float reference = reference_of(peak), shrink = fast_exp2(LOG2_E * (state.peaks[h] - reference));
     state.peaks[h] = peak;
     state.totals[h] *= shrink;
@@ -91,8 +87,6 @@ INLINE void weigh(softmax_state &state, const float (&weights)[KEYS / 8][4], u32
     }
   }
 }
-
-INLINE float normaliser(float total) { return ZERO_MASKED_ROWS && !(total > 0) ? 0 : 1 / total; }
 
 INLINE void finish(const parameters &P, index_t head, index_t query, index_t column, float4 quad) {
   float results[] = {quad.x, quad.y, quad.z, quad.w};
@@ -170,8 +164,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) NAME(const __grid_constant
 #ifdef BIAS_TYPE
     bits_of<BIAS_TYPE> biases[KEYS / 8][4];
     UNROLL for (int i = 0; i < KEYS / 2; i++) biases[i / 4][i % 4] =
-        *element<BIAS_TYPE>(P.tensors[3], bias_offset(P, head, min(query + i % 4 / 2 * 8, index_t(QUERIES - 1)),
-                                                      min(key + i / 4 * 8 + i % 2, index_t(LENGTH - 1))));
+        fetch_bias(P, head, query + i % 4 / 2 * 8, key + i / 4 * 8 + i % 2);
 #endif
     // With one stage the values may still be on their way; with two, this barrier also frees the other stage.
     await_copies<STAGES == 1>();
@@ -199,8 +192,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) NAME(const __grid_constant
   await_all_copies();
 
   UNROLL for (int h = 0; h < 2; h++) {
-    state.totals[h] += __shfl_xor_sync(~0U, state.totals[h], 1);
-    state.totals[h] += __shfl_xor_sync(~0U, state.totals[h], 2);
+    state.totals[h] = row_sum(state.totals[h]);
     if (LENGTH == 0) state.totals[h] = 1, state.peaks[h] = 0; // A sum over no keys is 0.
   }
   if (WARPS_S > 1) return merge_and_finish(P, state, head, query, warp, lane);

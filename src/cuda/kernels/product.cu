@@ -10,18 +10,24 @@
 //   PERSISTENT     a block takes many tiles, so that loading one overlaps the epilogue of the one before
 //   REUSES_STAGES  unless all steps fit in the ring at once
 //   FETCHES_EARLY  the epilogue's inputs fit in registers beside the sums, and are asked for before multiplying
-//   VECTOR         4, or less if the epilogue's accesses do not allow that
+//   PAIRED         the two blocks of a cluster take tiles above each other, and each loads half the weights for both
+//   LANE_COLUMNS   4, or 8 so that 16-bit results are stored 16 bytes at a time
+//   VECTOR         as many, or fewer if the epilogue's accesses do not allow that
 //   WINDOWED       with the parameters of window.cuh, GROUP_CHANNELS and CHANNELS_FIRST; or else a_offset,
 //   A_DEPTH_PITCH GROUPED        the batch is the groups of a convolution
 #include "product_load.cuh"
 #include "product_math.cuh"
 
-constexpr int WARP_PIECES = 2 * MI * NI,
-              OWN_PIECES = SPLIT == 1 ? WARP_PIECES : (MOST_OWNED + MATH_WARPS - 1) / MATH_WARPS;
+constexpr int WARP_PIECES = PIECES / MATH_WARPS;
+constexpr int OWN_PIECES = SPLIT == 1 ? WARP_PIECES : (MOST_OWNED + MATH_WARPS - 1) / MATH_WARPS;
 
-// The four results that a lane finishes at a time.
-struct quad {
-  epilogue::inputs inputs[4 / VECTOR];
+struct lane_sums {
+  float at[LANE_COLUMNS];
+};
+
+// A lane's part of a piece.
+struct strip {
+  epilogue::inputs inputs[LANE_COLUMNS / VECTOR];
   index_t m, n;
 
   // Piece p of warp w is piece number p * MATH_WARPS + w of the tile. `i` counts those that this warp owns.
@@ -29,7 +35,7 @@ struct quad {
     u32 number = (i * MATH_WARPS + warp) * SPLIT + split_rank();
     u32 p = SPLIT == 1 ? i : number / MATH_WARPS, w = SPLIT == 1 ? warp : number % MATH_WARPS;
     m = SPLIT > 1 && number >= PIECES ? ROWS : t.m + w % WARPS_M * WM + p % (2 * MI) * 8 + lane / 4;
-    n = t.n + w / WARPS_M * WN + p / (2 * MI) * 16 + lane % 4 * 4;
+    n = t.n + w / WARPS_M * WN + p / (2 * MI) * PIECE_COLUMNS + lane % 4 * LANE_COLUMNS;
   }
   METHOD bool has_row(const parameters &P) const { return (SPLIT == 1 && ROWS_FILL_TILES) || m < ROWS; }
   METHOD bool has_column(const parameters &P, int v) const {
@@ -37,44 +43,57 @@ struct quad {
   }
 
   METHOD void fetch(const parameters &P, const tile &t) {
-    UNROLL for (int v = 0; v < 4; v += VECTOR) epilogue::fetch(
+    UNROLL for (int v = 0; v < LANE_COLUMNS; v += VECTOR) epilogue::fetch(
         P, t.z, has_row(P) ? m : 0, (GROUPED ? t.z * COLUMNS : 0) + (has_column(P, v) ? n + v : 0), inputs[v / VECTOR]);
   }
-  METHOD void finish(const parameters &P, const tile &t, float4 sums) const {
-    float results[] = {sums.x, sums.y, sums.z, sums.w};
-    UNROLL for (int v = 0; v < 4; v += VECTOR) {
+  METHOD void finish(const parameters &P, const tile &t, lane_sums sums) const {
+    UNROLL for (int v = 0; v < LANE_COLUMNS; v += VECTOR) {
       if (has_row(P) && has_column(P, v))
-        epilogue::finish(P, t.z, m, (GROUPED ? t.z * COLUMNS : 0) + n + v, inputs[v / VECTOR], results + v);
+        epilogue::finish(P, t.z, m, (GROUPED ? t.z * COLUMNS : 0) + n + v, inputs[v / VECTOR], sums.at + v);
     }
   }
 };
 
-INLINE float4 piece_of(const accumulators &sums, int p) {
-  const float *s = &sums[p % (2 * MI) / 2][p / (2 * MI) * 8 + p % 2 * 2];
-  return make_float4(s[0], s[1], s[4], s[5]);
+INLINE lane_sums piece_of(const accumulators &sums, int p) {
+  lane_sums piece;
+  UNROLL for (int c = 0; c < LANE_COLUMNS; c++) piece.at[c] =
+      sums[p % (2 * MI) / 2][p / (2 * MI) * 2 * LANE_COLUMNS + c / 2 * 4 + p % 2 * 2 + c % 2];
+  return piece;
 }
 
 #if SPLIT > 1
 INLINE void push_sums(const accumulators &sums, u32 base, u32 warp, u32 lane) {
   UNROLL for (int p = 0; p < WARP_PIECES; p++) {
     u32 number = p * MATH_WARPS + warp, owner = number % SPLIT, slot = split_rank() * MOST_OWNED + number / SPLIT;
-    push_4_floats(in_block(base + SUMS_AT + slot * PIECE_BYTES + lane * 16, owner), piece_of(sums, p),
-                  in_block(base + SUMMED_AT, owner));
+    lane_sums piece = piece_of(sums, p);
+    UNROLL for (int c = 0; c < LANE_COLUMNS; c += 4) push_4_floats(
+        in_block(base + SUMS_AT + slot * PIECE_BYTES + c * 128 + lane * 16, owner),
+        make_float4(piece.at[c], piece.at[c + 1], piece.at[c + 2], piece.at[c + 3]), in_block(base + SUMMED_AT, owner));
   }
   barrier_wait(base + SUMMED_AT, 0);
 }
 
 // Always in the same order, so results do not change from run to run.
-INLINE float4 gather_sums(u32 base, int i, u32 warp, u32 lane) {
+INLINE lane_sums gather_sums(u32 base, int i, u32 warp, u32 lane) {
   u32 first = base + SUMS_AT + min(i * MATH_WARPS + warp, MOST_OWNED - 1U) * PIECE_BYTES + lane * 16;
-  float4 total = load_4_floats(first);
-  UNROLL for (int part = 1; part < SPLIT; part++) {
-    float4 more = load_4_floats(first + part * MOST_OWNED * PIECE_BYTES);
-    total.x += more.x, total.y += more.y, total.z += more.z, total.w += more.w;
+  lane_sums total = {};
+  UNROLL for (int part = 0; part < SPLIT; part++) {
+    UNROLL for (int c = 0; c < LANE_COLUMNS; c += 4) {
+      float4 more = load_4_floats(first + part * MOST_OWNED * PIECE_BYTES + c * 128);
+      total.at[c] += more.x, total.at[c + 1] += more.y, total.at[c + 2] += more.z, total.at[c + 3] += more.w;
+    }
   }
   return total;
 }
 #endif
+
+INLINE void release(u32 barrier, u32 lane) {
+#if PAIRED
+  if (barrier && lane < 2) barrier_arrive_in_block(barrier, lane);
+#else
+  if (barrier && !lane) barrier_arrive(barrier);
+#endif
+}
 
 INLINE void accumulate(accumulators &sums, ring &stages, const tile &t, u32 warp, u32 lane) {
   constexpr bool LAGS = MATH == WGMMA; // A stage is free only once the next one's multiplies have been issued.
@@ -86,20 +105,20 @@ INLINE void accumulate(accumulators &sums, ring &stages, const tile &t, u32 warp
     if (!REUSES_STAGES) continue;
     await_multiplies<1>(sums);
     if (!LAGS) held = stages.empty();
-    if (held && !lane) barrier_arrive(held);
+    release(held, lane);
     held = stages.empty();
   }
   await_multiplies<0>(sums);
-  if (LAGS && PERSISTENT && held && !lane) barrier_arrive(held);
+  if (LAGS && PERSISTENT) release(held, lane);
 }
 
 INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
-  constexpr int AT_ONCE = FETCHES_EARLY || OWN_PIECES % 4 ? OWN_PIECES : 4;
+  constexpr int AT_ONCE = FETCHES_EARLY ? OWN_PIECES : OWN_PIECES % (16 / LANE_COLUMNS) ? 1 : 16 / LANE_COLUMNS;
   for_each_tile(P, [&](const tile &t, bool is_first) {
-    quad quads[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE; i++) quads[i].move_to(P, t, i, warp, lane);
+    strip strips[AT_ONCE];
+    UNROLL for (int i = 0; i < AT_ONCE; i++) strips[i].move_to(P, t, i, warp, lane);
     if (is_first) await_inputs_and_admit_next();
-    UNROLL for (int i = 0; i < AT_ONCE; i++) if (FETCHES_EARLY) quads[i].fetch(P, t);
+    UNROLL for (int i = 0; i < AT_ONCE; i++) if (FETCHES_EARLY) strips[i].fetch(P, t);
 
     accumulators sums = {};
     accumulate(sums, stages, t, warp, lane);
@@ -108,14 +127,14 @@ INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
 #endif
     UNROLL for (int first = 0; first < OWN_PIECES; first += AT_ONCE) {
       UNROLL for (int i = 0; i < AT_ONCE && !FETCHES_EARLY; i++) {
-        quads[i].move_to(P, t, first + i, warp, lane);
-        quads[i].fetch(P, t);
+        strips[i].move_to(P, t, first + i, warp, lane);
+        strips[i].fetch(P, t);
       }
       UNROLL for (int i = 0; i < AT_ONCE; i++) {
 #if SPLIT > 1
-        quads[i].finish(P, t, gather_sums(stages.base, first + i, warp, lane));
+        strips[i].finish(P, t, gather_sums(stages.base, first + i, warp, lane));
 #else
-        quads[i].finish(P, t, piece_of(sums, first + i));
+        strips[i].finish(P, t, piece_of(sums, first + i));
 #endif
       }
     }
@@ -128,7 +147,7 @@ INLINE void init_barriers(u32 base) {
   if (threadIdx.x % 32 == 0) {
     for (u32 stage = threadIdx.x / 32; stage < STAGES; stage += THREADS / 32) {
       barrier_init(base + FULL_AT + 8 * stage, LOADERS);
-      if (REUSES_STAGES) barrier_init(base + EMPTY_AT + 8 * stage, MATH_WARPS);
+      if (REUSES_STAGES) barrier_init(base + EMPTY_AT + 8 * stage, MATH_WARPS << PAIRED);
     }
 #if SPLIT > 1
     if (threadIdx.x == THREADS - 32) {
@@ -141,14 +160,14 @@ INLINE void init_barriers(u32 base) {
 #endif
   }
   __syncthreads();
-#if SPLIT > 1
+#if SPLIT > 1 || PAIRED
   sync_cluster();
 #endif
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-#if SPLIT > 1
-    __cluster_dims__(SPLIT, 1, 1)
+#if SPLIT > 1 || PAIRED
+    __cluster_dims__(CLUSTER, 1, 1)
 #endif
         NAME(const __grid_constant__ parameters P, const __grid_constant__ tensor_map map) {
   // The shuffle tells the compiler that the number is the same in every lane.
@@ -158,4 +177,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (warp < MATH_WARPS) compute(P, stages, warp, lane);
   else if (warp < MATH_WARPS + WEIGHT_WARPS) load_weights(P, stages, lane);
   else load_factors(P, map, stages, threadIdx.x - 32 * (MATH_WARPS + WEIGHT_WARPS));
+#if PAIRED && REUSES_STAGES
+  // The other block may still arrive on this one's barriers.
+  __syncwarp();
+  sync_cluster();
+#endif
 }

@@ -191,7 +191,9 @@ INLINE void load_weights(const parameters &P, ring stages, u32 lane) {
           prefetch_to_l2(from + later * pitch, B_BYTES);
       stages.await_empty();
       barrier_arrive_expecting(stages.full(), B_BYTES);
-      copy_bulk(stages.b_tile(), from + step * pitch, B_BYTES, stages.full());
+      u32 half = blockIdx.x % 2 * (B_BYTES / 2);
+      if (PAIRED) copy_bulk_to_pair(stages.b_tile() + half, from + step * pitch + half, B_BYTES / 2, stages.full());
+      else copy_bulk(stages.b_tile(), from + step * pitch, B_BYTES, stages.full());
 #else
       stages.await_empty();
       UNROLL for (int i = 0; i < B_BYTES; i += 512) copy_16_bytes(stages.b_tile() + i + lane * 16, from + step * pitch + i + lane * 16, true);

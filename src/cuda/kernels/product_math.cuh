@@ -8,23 +8,22 @@ constexpr int WM = BM / WARPS_M, WN = BN / WARPS_N, MI = WM / 16, NI = WN / 16;
 typedef float accumulators[MI][8 * NI];
 
 #ifdef WGMMA_INSTRUCTION
-// 128-byte swizzle, with 1024 bytes from one group of 8 rows to the next.
-INLINE u64 descriptor(u32 address) { return (address & 0x3FFFF) / 16 | 0x10000 | 0x40000040ULL << 32; }
+#include "wgmma.cuh"
 
 // It returns before the stage has been read: see await_multiplies.
 INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32) {
   u64 first_a = descriptor(a_tile + warp_m / 4 * 64 * 128), first_b = descriptor(b_tile + warp_n * WN * 128);
   float *d = sums[0];
   if (A_LOADER == BY_CHUNK || B_LOADER == BY_CHUNK) fence_async_proxy();
-  asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  UNROLL for (int slice = 0; slice < SLICES; slice++) asm volatile(WGMMA_INSTRUCTION : WGMMA_SUMS :
-                                                                   "l"(first_a + 2 * slice), "l"(first_b + 2 * slice));
-  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+  fence_multiplies();
+  UNROLL for (int slice = 0; slice < SLICES; slice++) asm volatile(
+      WGMMA_INSTRUCTION : WGMMA_SUMS("+f") : "l"(first_a + 2 * slice), "l"(first_b + 2 * slice), "n"(1));
+  commit_multiplies();
 }
 
 template <int PENDING> INLINE void await_multiplies(accumulators &sums) {
-  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
-  UNROLL for (int i = 0; i < (PENDING ? 0 : 8 * NI); i++) asm volatile("" : "+f"(sums[0][i])::"memory");
+  await_warpgroup<PENDING>();
+  if (!PENDING) pin_registers(sums[0]);
 }
 #else
 INLINE void multiply_on_tensor_cores(accumulators &sums, u32 a_rows, u32 b_rows, u32 lane) {

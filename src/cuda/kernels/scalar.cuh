@@ -64,6 +64,19 @@ UNARY(silu) { return x * op_sigmoid<TYPE>(x); }
 UNARY(gelu) { return T(0.5) * x * (1 + op_erf<TYPE>(x * T(0.7071067811865476))); }
 UNARY(gelu_tanh) { return x * op_sigmoid<TYPE>(x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x)); }
 
+// For results that are next rounded to 16 bits. The hardware's tanh is within 2^-11, as float16 is.
+INLINE float tanh_gate(float x, float argument) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(argument));
+  return fmaf(0.5F * x, argument, 0.5F * x);
+}
+UNARY(rough_silu) { return tanh_gate(x, 0.5F * x); }
+UNARY(rough_gelu_tanh) { return tanh_gate(x, x * fmaf(x * x, 0.0356774081F, 0.7978845608F)); }
+// A polynomial fitted to atanh(erf(x / sqrt(2))), which leaves GELU within 3e-5. It would turn back beyond the clamp.
+UNARY(rough_gelu) {
+  float square = fminf(x * x, 50);
+  return tanh_gate(x, x * fmaf(square, fmaf(square, -3.53062672e-4F, 3.70151744e-2F), 0.79749739F));
+}
+
 UNARY(neg) {
   if constexpr (is_float(TYPE)) return -x;
   else return wrap<TYPE>(0 - word_of<TYPE>(x));

@@ -76,6 +76,13 @@ INLINE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
                "l"(from), "r"(bytes), "r"(barrier)
                : "memory");
 }
+// To the same place in both blocks of a cluster of two, counting on the barrier of each.
+INLINE void copy_bulk_to_pair(u32 to, const void *from, u32 bytes, u32 barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
+               "[%3], %4;" ::"r"(to),
+               "l"(from), "r"(bytes), "r"(barrier), "h"(u16(3))
+               : "memory");
+}
 INLINE void prefetch_to_l2(const void *from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
@@ -83,6 +90,9 @@ INLINE void prefetch_to_l2(const void *from, u32 bytes) {
 INLINE u32 in_block(u32 address, u32 rank) {
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
   return address;
+}
+INLINE void barrier_arrive_in_block(u32 barrier, u32 rank) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
 INLINE void push_4_floats(u32 to, float4 v, u32 barrier) {
   asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to),

@@ -118,28 +118,32 @@ template <int TYPE, class INDEX> INLINE value_of<TYPE> load(void *base, INDEX of
 }
 
 // How COUNT neighbours of a domain lie in memory. PACKED ones are adjacent, and aligned to their size or to 16 bytes.
-enum spacing { SAME, PACKED, STRIDED };
+// SWAPPED ones are too, but the two of each pair trade places.
+enum spacing { SAME, PACKED, SWAPPED, STRIDED };
 
 template <int WORDS> struct __align__(WORDS >= 4 ? 16 : 4 * WORDS) words { u32 at[WORDS]; };
 
 // Elements on their way from memory. They stay encoded, so nothing waits for the load until one is used.
 template <int TYPE, int COUNT, spacing SPACING> struct fetched {
   static constexpr int BYTES = sizeof(bits_of<TYPE>);
-  static constexpr bool IN_WORDS = SPACING == PACKED && COUNT > 1 && COUNT *BYTES >= 4;
+  static constexpr bool IN_WORDS = (SPACING == PACKED && COUNT > 1 && COUNT * BYTES >= 4) || SPACING == SWAPPED;
   choice<IN_WORDS, words<(COUNT * BYTES + 3) / 4>, bits_of<TYPE>[SPACING == SAME ? 1 : COUNT]> data;
 
   template <class INDEX> METHOD void fetch(void *base, INDEX offset, INDEX step) {
-    if constexpr (IN_WORDS) data = *(decltype(data) *)element<TYPE>(base, offset);
+    if constexpr (IN_WORDS) data = *(decltype(data) *)element<TYPE>(base, offset - (SPACING == SWAPPED));
     else {
       UNROLL for (int i = 0; i < (SPACING == SAME ? 1 : COUNT); i++) data[i] = *element<TYPE>(base, offset + i * step);
     }
+  }
+  template <class OFFSET> METHOD void gather(void *base, OFFSET offset_of) {
+    UNROLL for (int i = 0; i < COUNT; i++) data[i] = *element<TYPE>(base, offset_of(i));
   }
   METHOD bits_of<TYPE> bits(int i) const {
     if constexpr (!IN_WORDS) return data[SPACING == SAME ? 0 : i];
     else if constexpr (BYTES == 8) return data.at[2 * i] | (u64)data.at[2 * i + 1] << 32;
     else return data.at[i * BYTES / 4] >> i * BYTES % 4 * 8;
   }
-  METHOD value_of<TYPE> operator[](int i) const { return decode<TYPE>(bits(i)); }
+  METHOD value_of<TYPE> operator[](int i) const { return decode<TYPE>(bits(i ^ (SPACING == SWAPPED))); }
 };
 
 template <int TYPE, int COUNT, spacing SPACING, class INDEX>

@@ -1,0 +1,117 @@
+"""The GPU's candidates that the small cases of test_kernels.py never pick, and the instructions of other GPUs."""
+
+import functools
+
+import pytest
+
+import tensorkiln
+from support import FP16_TOLERANCE, assert_outputs_close, f32, i64
+from test_kernels import CASES, Case, check
+
+pytestmark = pytest.mark.gpu
+BF16_TOLERANCE = 3e-2
+TF32_TOLERANCE = 2e-3
+
+
+def scaled(*shape, fan_in):
+    return lambda random: f32(random.floats(*shape) / fan_in**0.5)
+
+
+def layers(rows, depth, columns):
+    """The second product has the first one store its result in 16 bits."""
+    weights = {"w": scaled(depth, columns, fan_in=depth), "b": scaled(columns, fan_in=1)}
+    return Case(
+        "p = MatMul(x, w) q = Add(p, b) g = Gelu(q) y = MatMul(g, v)",
+        {"x": ("M", depth)},
+        {**weights, "v": scaled(columns, 72, fan_in=columns)},
+        {"M": (rows, rows // 3)},
+    )
+
+
+def convolutions(channels, filters, side, stride):
+    return Case(
+        f"c = Conv<pads=[1,1,1,1], strides=[{stride},{stride}]>(x, w) s = Sigmoid(c) a = Mul(c, s)"
+        " d = Conv<pads=[2,2,2,2], group=" + str(filters) + ">(a, v) y = Conv(d, u)",
+        {"x": ("N", channels, side, side + 2)},
+        {
+            "w": scaled(filters, channels, 3, 3, fan_in=9 * channels),
+            "v": scaled(filters, 1, 5, 5, fan_in=25),
+            "u": scaled(40, filters, 1, 1, fan_in=filters),
+        },
+        {"N": (5, 2)},
+    )
+
+
+def attention(length, head, biased):
+    scores = "b = Add(s, bias)" if biased else "b = Identity(s)"
+    inputs = {name: (3, 24, "S", head) for name in "qkv"}
+    return Case(
+        f"t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) s = Mul(p, scale) {scores} w = Softmax(b) y = MatMul(w, v)",
+        {**inputs, "bias": (3, 1, 1, "S")} if biased else inputs,
+        {"scale": f32(2 / head**0.5)},
+        {"S": (length, 77)},
+    )
+
+
+def rotary():
+    return Case(
+        "n = RMSNormalization(x, gain) p = Reshape(n, pairs) a, b = Split<axis=-1, num_outputs=2>(p) m = Neg(b)"
+        " c = Concat<axis=-1>(m, a) r = Reshape(c, whole) u = Mul(n, cos) v = Mul(r, sin) y = Add(u, v)",
+        {"x": (2, "S", 6, 64), "cos": ("S", 1, 64), "sin": ("S", 1, 64)},
+        {"gain": scaled(64, fan_in=1), "pairs": i64([2, -1, 6, 32, 2]), "whole": i64([2, -1, 6, 64])},
+        {"S": (900, 5)},
+    )
+
+
+LARGE = {
+    "wide-product": layers(4300, 328, 608),
+    "deep-product": layers(150, 2056, 200),
+    "im2col": convolutions(64, 128, 54, 1),
+    "strided-chunks": convolutions(24, 72, 45, 2),
+    "attention-64": attention(397, 64, biased=True),
+    "attention-128": attention(530, 128, biased=False),
+    "rotary": rotary(),
+}
+
+
+@functools.cache
+def expected(name):
+    case = LARGE[name]
+    engine = tensorkiln.build(case.model(), target="cpu")
+    return [engine.run(case.feed(sizes)) for sizes in case.shapes()]
+
+
+def check_large(name, tolerance, **options):
+    case = LARGE[name]
+    dims = {axis: (min(sizes), sizes[0], max(sizes)) for axis, sizes in case.sizes.items()}
+    engine = tensorkiln.build(case.model(), target="cuda", dims=dims, **options)
+    for sizes, want in zip(case.shapes(), expected(name), strict=True):
+        assert_outputs_close(engine.run(case.feed(sizes)), want, tolerance)
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("candidate", [0, 1, 2, 3, 4, 5, 9, 14, 21])
+def test_candidate(name, candidate, monkeypatch):
+    monkeypatch.setenv("KILN_CANDIDATE", str(candidate))
+    if candidate % 2:
+        check_large(name, BF16_TOLERANCE, precision="bf16")
+    else:
+        check_large(name, FP16_TOLERANCE, precision="fp16")
+
+
+@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("isa", ["native", "sm_80"])
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [({}, 1e-5), ({"tf32": True}, TF32_TOLERANCE), ({"precision": "fp16"}, FP16_TOLERANCE)],
+    ids=["fp32", "tf32", "fp16"],
+)
+def test_arithmetic(name, isa, options, tolerance, monkeypatch):
+    monkeypatch.setenv("KILN_CUDA_ISA", isa)
+    check_large(name, tolerance, optimization_level=0, **options)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.startswith(("matmul", "conv"))][::3])
+def test_small_cases_without_wgmma(name, monkeypatch):
+    monkeypatch.setenv("KILN_CUDA_ISA", "sm_80")
+    check(name, True, FP16_TOLERANCE, target="cuda", precision="fp16")
