@@ -85,13 +85,15 @@ static const char *reason_for(kiln_arena *arena, const kiln_layer_rule *rule) {
 const kiln_pins *kiln_pins_resolve(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe) {
   kiln_pins *pins = KILN_NEW(arena, kiln_pins, 1);
   pins->by_node.arena = arena;
-  if (recipe->reference) return pins;
-  pins->strongly_typed = pins->rounds = recipe->strongly_typed;
+  pins->strongly_typed = pins->rounds = recipe->strongly_typed && !recipe->reference;
   node_list nodes = {0};
   if (recipe->rules.count) list_nodes(arena, &model->graph, &nodes);
   KILN_EACH(entry, nodes) {
     const kiln_layer_rule *precision = closest_rule(recipe, KILN_LAYER_PRECISION, entry);
     const kiln_layer_rule *outputs = closest_rule(recipe, KILN_LAYER_OUTPUT_TYPES, entry);
+    /* A reference takes only the rules that widen, by which a model typed in 16 bits gets a float32 one. */
+    if (recipe->reference) outputs = NULL;
+    if (recipe->reference && precision && precision->dtypes[0] != KILN_FLOAT32) precision = NULL;
     if (!precision && !outputs) continue;
     kiln_pin *pin = *kiln_table_slot(&pins->by_node, (const void *)&entry->node, sizeof(void *)) =
         KILN_NEW(arena, kiln_pin, 1);

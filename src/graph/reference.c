@@ -102,7 +102,8 @@ static bool run_map(const kiln_job *job) {
     kiln_array_copy(job->out, &from);
     return true;
   }
-  bool scales = direct && value->as.op == KILN_OP_MUL && value->dtype == KILN_FLOAT32;
+  bool scales = direct && value->as.op == KILN_OP_MUL && value->dtype == KILN_FLOAT32 &&
+                job->inputs[0].dtype == KILN_FLOAT32 && job->inputs[1].dtype == KILN_FLOAT32;
   kiln_walk walk;
   kiln_walk_begin(&walk, job->out, KILN_ALL_AXES, KILN_BLOCK);
   for (int i = 0; i < value->input_count; i++) kiln_walk_add(&walk, job->inputs[i].strides);

@@ -20,7 +20,8 @@ static void rewrite(kiln_graph *graph, const kiln_pass_options *options) {
 void kiln_optimize(kiln_graph *graph, const kiln_pass_options *options) {
   graph->pin = NULL;
   kiln_graph_prune(graph);
-  if (!options->reference) rewrite(graph, options);
+  if (options->reference) kiln_widen_reference(graph);
+  else rewrite(graph, options);
   kiln_graph_verify(graph);
   for (kiln_value *value = graph->first; value; value = value->next) {
     if (value->primitive != KILN_IF && value->primitive != KILN_LOOP) continue;

@@ -22,6 +22,9 @@ void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options);
 /* Why a group of the graph works in the type that it does. */
 const char *kiln_explain_precision(const kiln_graph *graph, const kiln_pass_options *options, const kiln_group *group);
 
+/* The same for a reference engine, which only ever widens. */
+void kiln_widen_reference(kiln_graph *graph);
+
 /* Calls `visit` for each large weight that the graph uses only after rounding it to a 16-bit type. */
 void kiln_find_narrowed_weights(kiln_arena *scratch, const kiln_graph *graph,
                                 void (*visit)(void *user, const kiln_weight *weight, kiln_dtype dtype), void *user);
