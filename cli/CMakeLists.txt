@@ -11,7 +11,15 @@ if(NOT JPEG_FOUND OR NOT PNG_FOUND)
 endif()
 
 file(GLOB command_sources CONFIGURE_DEPENDS *.c)
-add_executable(kiln ${command_sources})
+file(GLOB page_files page/page.*)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/page_files.h)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${embedded} "-DFILES=${page_files}" -P ${CMAKE_CURRENT_LIST_DIR}/page/embed.cmake
+  DEPENDS ${page_files} page/embed.cmake
+  VERBATIM)
+add_executable(kiln ${command_sources} ${embedded})
+target_include_directories(kiln PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(kiln PRIVATE kiln_static JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(NOT SKBUILD)

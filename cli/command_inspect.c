@@ -3,12 +3,16 @@
 
 #include "commands.h"
 #include "engine_flags.h"
+#include "page.h"
 #include "text.h"
 
 static void inspect(const command_line *line) {
   kiln_format format = find_setting(line, "--json") ? KILN_FORMAT_JSON : KILN_FORMAT_TEXT;
+  check_result_file(line, "--html");
+  const kiln_engine *engine = open_engine(line);
+  if (wants_page(line)) write_page(line, engine, "inspect", NULL);
   char *text;
-  check(kiln_engine_describe(open_engine(line), format, &text));
+  check(kiln_engine_describe(engine, format, &text));
   defer(kiln_free, text);
   puts(trim_text(mask_control_characters(text), strlen(text)));
 }
@@ -19,6 +23,6 @@ const command_spec inspect_command = {
     .summary = "List the inputs, outputs, profiles, memory and fused groups of an engine or ONNX model",
     .examples = "  kiln inspect model.kiln\n"
                 "  kiln inspect model.onnx --fp16 --json\n",
-    .groups = (const flag_group *const[]){ENGINE_FLAG_GROUPS, NULL},
+    .groups = (const flag_group *const[]){&page_flags, ENGINE_FLAG_GROUPS, NULL},
     .run = inspect,
 };

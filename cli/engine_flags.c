@@ -158,6 +158,14 @@ kiln_engine *open_engine(const command_line *line) {
   return make_engine(kiln_engine_load, line->operand, read_engine_flags(line, !is_engine));
 }
 
+void check_result_file(const command_line *line, const char *flag) {
+  const setting *file = find_setting(line, flag);
+  if (!file) return;
+  if (is_same_file(line->operand, file->value))
+    fail("%s would overwrite '%s'; choose another name", flag, line->operand);
+  require_writable(file->value);
+}
+
 const char *describe_device(const kiln_engine *engine) {
   return format_text("%s (%s)", kiln_engine_target(engine) == KILN_TARGET_CUDA ? "cuda" : "cpu",
                      kiln_engine_device_name(engine));

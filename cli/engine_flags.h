@@ -12,6 +12,9 @@ extern const flag_group device_flags, build_flags, shape_flags, profile_flags, r
 kiln_engine *build_engine(const command_line *line);
 kiln_engine *open_engine(const command_line *line);
 
+/* Fails now if the file that `flag` names, if given, could not be written later, or is the line's operand. */
+void check_result_file(const command_line *line, const char *flag);
+
 /* Such as "cuda (NVIDIA H100 80GB HBM3)". */
 const char *describe_device(const kiln_engine *engine);
 

@@ -150,6 +150,7 @@ static void load_sample_file(input_set *inputs, blob contents) {
 }
 
 void load_sample(input_set *inputs, const char *path) {
+  inputs->path = path;
   if (!is_folder(path)) {
     load_sample_file(inputs, read_file(path));
     return;

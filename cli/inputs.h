@@ -11,6 +11,7 @@ typedef struct {
   int count;
   kiln_tensor *tensors; /* `data` is NULL for an input that has no value yet */
   const char **origins; /* the file of each, or NULL */
+  const char *path;     /* the folder or file of a whole sample, or NULL */
   int profile;          /* -1 unless --useProfile chose one */
   shape_list shapes;    /* from --shapes */
   preprocessing preprocessing;

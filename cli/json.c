@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "text.h"
 
@@ -71,4 +72,26 @@ void json_tensor_members(json_writer *json, const char *name, const kiln_tensor 
 void json_device_members(json_writer *json, const kiln_engine *engine) {
   json_string(json, "target", kiln_engine_target(engine) == KILN_TARGET_CUDA ? "cuda" : "cpu");
   json_string(json, "device", kiln_engine_device_name(engine));
+}
+
+typedef struct {
+  FILE *stream;
+  char *text;
+  size_t length;
+} memory_file;
+
+static void close_memory_file(void *resource) {
+  memory_file *file = resource;
+  fclose(file->stream);
+  free(file->text);
+}
+
+const char *json_text(void (*write)(json_writer *json, const void *user), const void *user) {
+  memory_file *file = allocate(1, sizeof *file);
+  file->stream = open_memstream(&file->text, &file->length);
+  if (!file->stream) fail("out of memory");
+  defer(close_memory_file, file);
+  write(&(json_writer){file->stream}, user);
+  if (fflush(file->stream) != 0 || ferror(file->stream)) fail("out of memory");
+  return file->text;
 }

@@ -26,3 +26,6 @@ void json_verbatim(json_writer *json, const char *key, const char *text);
 void json_tensor_members(json_writer *json, const char *name, const kiln_tensor *tensor);
 /* The members "target" and "device". */
 void json_device_members(json_writer *json, const kiln_engine *engine);
+
+/* What `write` writes, as a string. */
+const char *json_text(void (*write)(json_writer *json, const void *user), const void *user);

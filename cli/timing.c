@@ -77,6 +77,19 @@ static void destroy_device_side(void *resource) {
   kiln_buffer_destroy(pair->engine, pair->device);
 }
 
+static void destroy_host_side(void *resource) {
+  const transfer *pair = resource;
+  kiln_pinned_destroy(pair->engine, pair->host);
+}
+
+void *pinned_memory(const kiln_engine *engine, const void *contents, size_t bytes) {
+  transfer *owner = allocate(1, sizeof *owner);
+  owner->engine = engine;
+  check(kiln_pinned_create(engine, bytes, &owner->host));
+  defer(destroy_host_side, owner);
+  return contents && bytes ? memcpy(owner->host, contents, bytes) : owner->host;
+}
+
 static void copy_all(const transfer *pairs, int count, kiln_memory destination) {
   for (const transfer *pair = pairs; pair < pairs + count; pair++) {
     if (pair->bytes == 0) continue;
@@ -101,7 +114,8 @@ static transfer *make_inputs_resident(kiln_context *context, const input_set *in
   for (int i = 0; i < inputs->count; i++) {
     kiln_tensor resident = inputs->tensors[i];
     if (decides_shapes(inputs->engine, i) || tensor_bytes(&resident) == 0) continue;
-    pairs[i] = (transfer){inputs->engine, resident.data, NULL, tensor_bytes(&resident)};
+    size_t bytes = tensor_bytes(&resident);
+    pairs[i] = (transfer){inputs->engine, pinned_memory(inputs->engine, resident.data, bytes), NULL, bytes};
     check(kiln_buffer_create(inputs->engine, pairs[i].bytes, &pairs[i].device));
     defer(destroy_device_side, &pairs[i]);
     resident.memory = KILN_MEMORY_DEVICE;
@@ -118,7 +132,8 @@ static statistics time_output_copies(const kiln_context *context, const kiln_eng
   for (int i = 0; i < count; i++) {
     kiln_tensor output;
     check(kiln_context_output(context, i, &output));
-    pairs[i] = (transfer){engine, allocate(tensor_bytes(&output), 1), output.data, tensor_bytes(&output)};
+    pairs[i] =
+        (transfer){engine, pinned_memory(engine, NULL, tensor_bytes(&output)), output.data, tensor_bytes(&output)};
   }
   return time_copies(pairs, count, KILN_MEMORY_HOST);
 }
@@ -131,7 +146,8 @@ timing time_context(kiln_context *context, const input_set *inputs, timing_plan 
   run_until(context, "warming up", 0, plan.warm_up_milliseconds);
   time_list runs = run_until(context, "timing", plan.iterations, plan.milliseconds);
 
-  timing result = {.iterations = (int64_t)runs.count, .latency = summarize_times(runs.times, runs.count)};
+  double *sorted = memcpy(allocate(runs.count, sizeof *sorted), runs.times, runs.count * sizeof *sorted);
+  timing result = {(int64_t)runs.count, runs.times, summarize_times(sorted, runs.count)};
   result.has_transfers = kiln_engine_target(inputs->engine) == KILN_TARGET_CUDA;
   if (result.has_transfers) {
     result.to_device = time_copies(input_pairs, inputs->count, KILN_MEMORY_DEVICE);

@@ -21,11 +21,15 @@ typedef struct {
 
 typedef struct {
   int64_t iterations;
+  const double *times; /* in the order of the runs */
   statistics latency;
-  /* On a GPU: copying all the inputs, and all the outputs, by the host's clock. */
+  /* On a GPU: copying all the inputs, and all the outputs, from and to pinned memory, by the host's clock. */
   bool has_transfers;
   statistics to_device, to_host;
 } timing;
 
 /* Moves the inputs and outputs of `context`, which is bound to `inputs`, to the device, and times it there. */
 timing time_context(kiln_context *context, const input_set *inputs, timing_plan plan);
+
+/* Pinned memory that belongs to the innermost scope, with a copy of `contents` unless that is NULL. */
+void *pinned_memory(const kiln_engine *engine, const void *contents, size_t bytes);

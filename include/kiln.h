@@ -230,7 +230,8 @@ KILN_API kiln_status kiln_engine_profile_input(const kiln_engine *engine, int pr
 /* The least size of the tables that an integer input indexes, such as a vocabulary; 0 if it indexes none. */
 KILN_API int64_t kiln_engine_input_index_limit(const kiln_engine *engine, int index);
 
-typedef enum { KILN_FORMAT_TEXT = 0, KILN_FORMAT_JSON = 1 } kiln_format;
+/* TRACE is the JSON that Perfetto opens. Only kiln_context_time_groups takes it. */
+typedef enum { KILN_FORMAT_TEXT = 0, KILN_FORMAT_JSON = 1, KILN_FORMAT_TRACE = 2 } kiln_format;
 
 /* Describes inputs, outputs, profiles, memory and every fused group. Release the text with kiln_free. */
 KILN_API kiln_status kiln_engine_describe(const kiln_engine *engine, kiln_format format, char **out_text);
@@ -250,6 +251,10 @@ KILN_API kiln_status kiln_buffer_create(const kiln_engine *engine, size_t bytes,
 KILN_API void kiln_buffer_destroy(const kiln_engine *engine, void *address);
 KILN_API kiln_status kiln_buffer_copy(const kiln_engine *engine, void *to, kiln_memory to_memory, const void *from,
                                       kiln_memory from_memory, size_t bytes);
+
+/* Page-locked host memory, whose copies to and from a GPU are fastest and overlap other work. */
+KILN_API kiln_status kiln_pinned_create(const kiln_engine *engine, size_t bytes, void **out_address);
+KILN_API void kiln_pinned_destroy(const kiln_engine *engine, void *address);
 
 /* ---- Contexts: set the inputs, run, read the outputs. */
 
@@ -306,11 +311,36 @@ KILN_API kiln_status kiln_context_run(kiln_context *context);
  * the copies of any tensor in host memory. */
 KILN_API kiln_status kiln_context_time(kiln_context *context, int count, double *out_milliseconds);
 
-/* Times each fused group alone over `count` runs, and describes the result. Release the text with kiln_free. */
+/* Times each fused group alone over `count` runs, and describes the result; with a count of 0, describes the last
+ * result again. Release the text with kiln_free. */
 KILN_API kiln_status kiln_context_time_groups(kiln_context *context, int count, kiln_format format, char **out_text);
 
 /* Adds the distinct input shapes that this context has bound (the first 1,024) to `options` as examples. */
 KILN_API kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options);
+
+/* ---- Verifiers compare an engine with the fp32 reference, or with saved outputs. Each serves one thread at a time. */
+
+typedef struct kiln_verifier kiln_verifier;
+
+/* `tolerance` is the relative L2 error that an output may have; 0 takes the usual one for the engine's precision. The
+ * engine must outlive the verifier. */
+KILN_API kiln_status kiln_verifier_create(const kiln_engine *engine, double tolerance, kiln_verifier **out_verifier);
+KILN_API void kiln_verifier_destroy(kiln_verifier *verifier);
+
+/* Checks one sample, which the report calls `name`. The arrays hold a tensor in host memory for each input and output.
+ * `saved_outputs` and `out_passed` may be NULL. Missing the tolerance is a result, and no failure of the call. */
+KILN_API kiln_status kiln_verifier_check(kiln_verifier *verifier, const char *name, const kiln_tensor *inputs,
+                                         const kiln_tensor *saved_outputs, int *out_passed);
+
+/* Measures the error along the network on the worst sample so far. If that sample fails, also finds the node that makes
+ * the error, and the flag that fixes it. This builds and runs the model some dozens of times. */
+KILN_API kiln_status kiln_verifier_diagnose(kiln_verifier *verifier);
+
+/* Writes a small part of the model that still fails, as model.onnx and input_K.pb, into a new or empty folder. */
+KILN_API kiln_status kiln_verifier_reduce(kiln_verifier *verifier, const char *folder);
+
+/* Describes all that has been found. Release the text with kiln_free. */
+KILN_API kiln_status kiln_verifier_describe(const kiln_verifier *verifier, kiln_format format, char **out_text);
 
 #ifdef __cplusplus
 }

@@ -10,6 +10,14 @@ FP32_TOLERANCE = 1e-4
 FP16_TOLERANCE = 1e-2
 
 
+def parse_unnamed(*arguments, **weights):
+    """The nodes have no names, so each goes by that of its first output."""
+    model = parse(*arguments, **weights)
+    for node in model.graph.node:
+        node.name = ""
+    return model
+
+
 def f32(value):
     return np.asarray(value, np.float32)
 

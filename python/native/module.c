@@ -31,7 +31,8 @@ PyObject *text_unless_failed(kiln_status status, char *text) {
 
 /* ---- Handles */
 
-static const char *const handle_names[] = {"kiln_options", "kiln_engine", "kiln_context", "kiln_buffer"};
+static const char *const handle_names[] = {"kiln_options", "kiln_engine", "kiln_context", "kiln_buffer",
+                                           "kiln_verifier"};
 
 typedef struct {
   handle_kind kind;
@@ -48,6 +49,7 @@ static int unwrap(PyObject *capsule, handle_kind kind, void *out_pointer) {
 int to_options(PyObject *object, void *out_options) { return unwrap(object, HANDLE_OPTIONS, out_options); }
 int to_engine(PyObject *object, void *out_engine) { return unwrap(object, HANDLE_ENGINE, out_engine); }
 int to_context(PyObject *object, void *out_context) { return unwrap(object, HANDLE_CONTEXT, out_context); }
+int to_verifier(PyObject *object, void *out_verifier) { return unwrap(object, HANDLE_VERIFIER, out_verifier); }
 
 static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
   kiln_engine *engine;
@@ -55,6 +57,7 @@ static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
   case HANDLE_OPTIONS: kiln_options_destroy(pointer); break;
   case HANDLE_ENGINE: WITHOUT_GIL(kiln_engine_destroy(pointer)); break;
   case HANDLE_CONTEXT: WITHOUT_GIL(kiln_context_destroy(pointer)); break;
+  case HANDLE_VERIFIER: WITHOUT_GIL(kiln_verifier_destroy(pointer)); break;
   case HANDLE_BUFFER:
     if (to_engine(parent, &engine)) WITHOUT_GIL(kiln_buffer_destroy(engine, pointer));
     break;
@@ -128,7 +131,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorkiln._n
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *parts[] = {options_functions, engine_functions, context_functions, dlpack_functions};
+  PyMethodDef *parts[] = {options_functions, engine_functions, context_functions, verifier_functions, dlpack_functions};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) Py_CLEAR(module);

@@ -23,7 +23,7 @@ PyObject *text_unless_failed(kiln_status status, char *text);
 /* Names in a model are bytes; those that are not UTF-8 still get a string. */
 PyObject *string_from(const char *text);
 
-typedef enum { HANDLE_OPTIONS, HANDLE_ENGINE, HANDLE_CONTEXT, HANDLE_BUFFER } handle_kind;
+typedef enum { HANDLE_OPTIONS, HANDLE_ENGINE, HANDLE_CONTEXT, HANDLE_BUFFER, HANDLE_VERIFIER } handle_kind;
 
 /* Takes over `pointer`, and keeps `parent` alive until it is destroyed. A buffer's parent is its engine. */
 PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent);
@@ -32,6 +32,7 @@ PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent);
 int to_options(PyObject *object, void *out_options);
 int to_engine(PyObject *object, void *out_engine);
 int to_context(PyObject *object, void *out_context);
+int to_verifier(PyObject *object, void *out_verifier);
 int to_address(PyObject *object, void *out_address);
 int to_shape(PyObject *object, void *out_shape);
 
@@ -46,4 +47,5 @@ PyObject *tuple_from(const int64_t *values, int count);
 /* (dtype, memory, shape, address), where the shape is None if the rank is unknown. */
 PyObject *tensor_to_tuple(const kiln_tensor *tensor);
 
-extern PyMethodDef options_functions[], engine_functions[], context_functions[], dlpack_functions[];
+extern PyMethodDef options_functions[], engine_functions[], context_functions[], verifier_functions[],
+    dlpack_functions[];

@@ -10,6 +10,7 @@ from ._build import build, load
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error
+from ._verify import Verification
 
-__all__ = ["Context", "DeviceArray", "Engine", "Error", "TensorInfo", "build", "load"]
+__all__ = ["Context", "DeviceArray", "Engine", "Error", "TensorInfo", "Verification", "build", "load"]
 __version__ = _native.version()

@@ -14,6 +14,7 @@ from ._errors import Error, choice
 
 Arrays = Mapping[str, Any]
 Format = Literal["text", "json"]
+TimingFormat = Literal["text", "json", "trace"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def _stream_handle(stream: Any) -> int:
     raise Error(f"stream is a {type(stream).__name__}; give a PyTorch or CuPy stream, or a cudaStream_t as an integer")
 
 
-def _check_names(kind: str, given: Arrays, ports: list[tuple[str, TensorInfo]]) -> None:
+def check_names(kind: str, given: Arrays, ports: list[tuple[str, TensorInfo]]) -> None:
     names = [name for name, _ in ports]
     if not isinstance(given, Mapping):
         raise Error(f"{kind}s is a {type(given).__name__}; give a dict from the names {names} to arrays")
@@ -104,11 +105,11 @@ class Context:
             _native.context_time(self._handle, count, milliseconds.ctypes.data)
         return milliseconds
 
-    def time_groups(self, inputs: Arrays, *, count: int = 100, format: Format = "text") -> str:
-        """Times each fused group alone over `count` runs, and describes the result."""
+    def time_groups(self, inputs: Arrays, *, count: int = 100, format: TimingFormat = "text") -> str:
+        """Times each fused group alone over `count` runs, and describes the result. Perfetto opens a "trace"."""
         with self._lock:
             _run = self._prepare(inputs, {})
-            return _native.context_time_groups(self._handle, count, choice("format", format, Format))
+            return _native.context_time_groups(self._handle, count, choice("format", format, TimingFormat))
 
     def _export_shapes(self, options: object) -> None:
         with self._lock:
@@ -136,8 +137,8 @@ class Context:
         return views
 
     def _bind(self, inputs: Arrays, outputs: Arrays) -> _Run:
-        _check_names("input", inputs, self._signature.inputs)
-        _check_names("output", outputs, self._signature.outputs)
+        check_names("input", inputs, self._signature.inputs)
+        check_names("output", outputs, self._signature.outputs)
         self._release_pending()
         views = self._set_inputs(inputs)
         given = {

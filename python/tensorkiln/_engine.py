@@ -20,6 +20,7 @@ from ._arrays import (
 )
 from ._context import Arrays, Context, Format, Signature
 from ._errors import Error, choice
+from ._verify import Samples, Verification, verify
 
 Path = str | os.PathLike[str]
 _TARGET_CUDA = 2
@@ -95,6 +96,20 @@ class Engine:
     def describe(self, format: Format = "text") -> str:
         """Inputs, outputs, profiles, memory and every fused group, as `kiln inspect` prints them."""
         return _native.engine_describe(self._handle, choice("format", format, Format))
+
+    def verify(
+        self,
+        samples: Samples,
+        expected: Samples | None = None,
+        *,
+        tolerance: float | None = None,
+        reduce: Path | None = None,
+    ) -> Verification:
+        """Compares the engine with the fp32 reference, or with `expected` outputs, on one dict of inputs or several.
+
+        On failure it finds the node that makes the error, and writes a small failing model into the folder `reduce`.
+        """
+        return verify(self._signature, samples, expected, tolerance, reduce)
 
     def _guard(self, options: object, samples: list[Arrays], max_error: float) -> str:
         """Only for `build`, while no context exists. Returns the report."""

@@ -84,6 +84,8 @@ kiln_difference kiln_compare(const kiln_tensor *got, const kiln_tensor *want) {
   difference.relative_l2 = fmax(sqrt(s.error_squares / scale), s.marker_error);
   difference.cosine = lengths > 0 ? s.products / lengths : s.error_squares == 0;
   difference.error = error_of(&difference, got->dtype, count);
+  if (count && difference.nans + difference.infinities == count)
+    difference.relative_l2 = difference.largest = difference.cosine = NAN;
   return difference;
 }
 
@@ -103,6 +105,7 @@ kiln_range kiln_range_of(const kiln_tensor *tensor) {
       range.greatest = KILN_MAX(range.greatest, *value);
     }
   }
-  if (range.least > range.greatest) range.least = range.greatest = 0;
+  range.any_finite = range.least <= range.greatest;
+  if (!range.any_finite) range.least = range.greatest = 0;
   return range;
 }

@@ -9,8 +9,8 @@ typedef struct {
    *   bool                                   the share of elements that differ
    *   wider integers, which count or index   1 if any element differs */
   double error;
-  /* Over the elements that are finite on both sides. Where the wanted tensor is all zeros, `relative_l2` is the root
-   * mean square of the other. */
+  /* Over the elements that are finite on both sides; NaN if they all differ in that. Where the wanted tensor is all
+   * zeros, `relative_l2` is the root mean square of the other. */
   double relative_l2, largest, cosine;
   int64_t differing;
   int64_t nans, infinities; /* on either side, where the other has something else */
@@ -23,6 +23,7 @@ kiln_difference kiln_compare(const kiln_tensor *got, const kiln_tensor *want);
 typedef struct {
   double least, greatest; /* of the finite elements; 0 if there are none */
   int64_t nans, infinities;
+  bool any_finite;
 } kiln_range;
 
 kiln_range kiln_range_of(const kiln_tensor *tensor);

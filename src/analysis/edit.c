@@ -65,17 +65,14 @@ typedef struct {
   kiln_table needed;
 } cutting;
 
-static void need(cutting *c, const char *name) { *kiln_table_slot(&c->needed, name, strlen(name)) = c; }
-static bool is_needed(const cutting *c, const char *name) { return kiln_table_find(&c->needed, name, strlen(name)); }
-
 static bool *find_needed_nodes(cutting *c, const kiln_source_graph *graph) {
   bool *kept = KILN_NEW(c->arena, bool, graph->nodes.count);
   for (int i = graph->nodes.count - 1; i >= 0; i--) {
     KILN_EACH(output, graph->nodes.at[i].outputs)
-      kept[i] |= is_needed(c, *output) && !kiln_tensors_find(c->given, *output);
+      kept[i] |= kiln_names_have(&c->needed, *output) && !kiln_tensors_find(c->given, *output);
     if (!kept[i]) continue;
     kiln_names reads = kiln_node_reads(c->arena, &graph->nodes.at[i]);
-    KILN_EACH(name, reads) need(c, *name);
+    KILN_EACH(name, reads) kiln_names_add(&c->needed, *name);
   }
   return kept;
 }
@@ -95,22 +92,22 @@ kiln_model *kiln_model_cut(kiln_arena *arena, const kiln_model *model, const kil
   kiln_model *copy = with_empty_graph(arena, model);
   kiln_source_graph *part = &copy->graph;
   KILN_EACH(name, outputs) {
-    need(&c, *name);
+    kiln_names_add(&c.needed, *name);
     KILN_PUSH(arena, part->outputs, (kiln_port){*name, .rank = -1});
   }
   const bool *kept = find_needed_nodes(&c, &model->graph);
 
   KILN_EACH(input, model->graph.inputs) {
     const kiln_tensor *tensor = kiln_tensors_find(given, input->name);
-    if (is_needed(&c, input->name))
+    if (kiln_names_have(&c.needed, input->name))
       KILN_PUSH(arena, part->inputs, tensor ? kiln_port_for(input->name, tensor) : *input);
   }
   KILN_EACH(weight, model->graph.weights)
-    if (is_needed(&c, weight->name)) KILN_PUSH(arena, part->weights, *weight);
+    if (kiln_names_have(&c.needed, weight->name)) KILN_PUSH(arena, part->weights, *weight);
   KILN_EACH(node, model->graph.nodes) {
     KILN_EACH(output, node->outputs) {
       const kiln_tensor *tensor = kiln_tensors_find(given, *output);
-      if (tensor && is_needed(&c, *output)) KILN_PUSH(arena, part->inputs, kiln_port_for(*output, tensor));
+      if (tensor && kiln_names_have(&c.needed, *output)) KILN_PUSH(arena, part->inputs, kiln_port_for(*output, tensor));
     }
     if (kept[node - model->graph.nodes.at]) KILN_PUSH(arena, part->nodes, without_given_outputs(&c, node));
   }

@@ -19,6 +19,14 @@ static inline void kiln_tensors_put(kiln_tensors *tensors, const char *name, con
   *kiln_table_slot(tensors, name, strlen(name)) = (void *)tensor;
 }
 
+/* A table as a set of names. */
+static inline void kiln_names_add(kiln_table *set, const char *name) {
+  *kiln_table_slot(set, name, strlen(name)) = set;
+}
+static inline bool kiln_names_have(const kiln_table *set, const char *name) {
+  return kiln_table_find(set, name, strlen(name));
+}
+
 /* An input or output with this tensor's type and shape. */
 kiln_port kiln_port_for(const char *name, const kiln_tensor *tensor);
 
@@ -30,7 +38,7 @@ kiln_names kiln_output_names(kiln_arena *arena, const kiln_model *model);
 kiln_model *kiln_model_copy(kiln_arena *arena, const kiln_model *model);
 
 /* The model with `names` as further outputs. Observing a tensor does not change the precision that it is kept in,
- * though one from the middle of a fused pattern splits that pattern. */
+ * though one from the middle of a fused pattern splits that pattern. A sequence shows as an empty tensor. */
 kiln_model *kiln_model_observe(kiln_arena *arena, const kiln_model *model, kiln_names names);
 
 /* Just the part that computes `outputs`. Whatever it reads of `given` becomes an input, with that shape. */

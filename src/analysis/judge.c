@@ -16,11 +16,24 @@ static const chooser *chooser_of(const kiln_node *node) {
   return NULL;
 }
 
+static kiln_table find_used_names(kiln_arena *arena, const kiln_model *model) {
+  kiln_table used = {.arena = arena};
+  KILN_EACH(output, model->graph.outputs) kiln_names_add(&used, output->name);
+  KILN_EACH(node, model->graph.nodes) {
+    kiln_names reads = kiln_node_reads(arena, node);
+    KILN_EACH(name, reads) kiln_names_add(&used, *name);
+  }
+  return used;
+}
+
 kiln_follower kiln_find_scores(kiln_arena *arena, const kiln_model *model) {
   kiln_follower follower = {model};
+  kiln_table used = find_used_names(arena, model);
   KILN_EACH(node, model->graph.nodes) {
     const chooser *c = chooser_of(node);
-    for (int i = 0; c && i < c->score_count; i++) {
+    /* The values of a TopK are much the same, whichever of two near-ties comes first. */
+    if (!c || !kiln_names_have(&used, node->outputs.at[c->choice])) continue;
+    for (int i = 0; i < c->score_count; i++) {
       KILN_PUSH(arena, follower.scores, node->inputs.at[i]);
       KILN_PUSH(arena, follower.readers, node);
     }
@@ -58,10 +71,11 @@ void kiln_follow_scores(kiln_arena *arena, kiln_follower *follower, const kiln_t
   const kiln_model *model = follower->model;
   kiln_model *copy = kiln_model_observe(arena, model, follower->scores);
   copy->graph.nodes.count = 0;
+  int next = 0;
   KILN_EACH(node, model->graph.nodes) {
-    if (chooser_of(node)) {
-      add_following(arena, &copy->graph, node, values, inputs);
-      values += chooser_of(node)->score_count;
+    if (next < follower->readers.count && follower->readers.at[next] == node) {
+      add_following(arena, &copy->graph, node, &values[next], inputs);
+      next += chooser_of(node)->score_count;
     } else {
       KILN_PUSH(arena, copy->graph.nodes, *node);
     }

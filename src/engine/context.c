@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "cuda/nvtx.h"
+
 typedef struct {
   kiln_context *context;
   void (*work)(kiln_context *context, void *user);
@@ -211,22 +213,21 @@ static void perform(kiln_context *context, void *user) {
   if (phases & FINISH) kiln_context_finish(context);
 }
 
-kiln_status kiln_context_bind(kiln_context *context) {
-  return context ? kiln_context_call(context, perform, &(int){PREPARE}) : kiln_null_argument(__func__);
+static kiln_status perform_as(const char *function, kiln_context *context, int phases) {
+  if (!context) return kiln_null_argument(function);
+  kiln_nvtx_push(function);
+  kiln_status status = kiln_context_call(context, perform, &phases);
+  kiln_nvtx_pop();
+  return status;
 }
 
-kiln_status kiln_context_enqueue(kiln_context *context) {
-  return context ? kiln_context_call(context, perform, &(int){PREPARE | LAUNCH}) : kiln_null_argument(__func__);
-}
+kiln_status kiln_context_bind(kiln_context *context) { return perform_as(__func__, context, PREPARE); }
 
-kiln_status kiln_context_wait(kiln_context *context) {
-  return context ? kiln_context_call(context, perform, &(int){FINISH}) : kiln_null_argument(__func__);
-}
+kiln_status kiln_context_enqueue(kiln_context *context) { return perform_as(__func__, context, PREPARE | LAUNCH); }
 
-kiln_status kiln_context_run(kiln_context *context) {
-  return context ? kiln_context_call(context, perform, &(int){PREPARE | LAUNCH | FINISH})
-                 : kiln_null_argument(__func__);
-}
+kiln_status kiln_context_wait(kiln_context *context) { return perform_as(__func__, context, FINISH); }
+
+kiln_status kiln_context_run(kiln_context *context) { return perform_as(__func__, context, PREPARE | LAUNCH | FINISH); }
 
 kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options) {
   if (!context || !options) return kiln_null_argument(__func__);

@@ -46,6 +46,9 @@ struct kiln_context {
 
   kiln_table seen_shapes;
   KILN_LIST(kiln_tensor *) examples;
+
+  kiln_arena *reports_arena;
+  const kiln_text *reports; /* the last timing of groups, by kiln_format; or NULL */
 };
 
 /* Runs `work(context, user)` with the device current. */
@@ -56,3 +59,7 @@ kiln_status kiln_context_call(kiln_context *context, void (*work)(kiln_context *
 void kiln_context_prepare(kiln_context *context);
 void kiln_context_launch(kiln_context *context);
 void kiln_context_finish(kiln_context *context);
+
+/* ---- timing.c */
+
+kiln_status kiln_check_run_count(int count);

@@ -1,6 +1,7 @@
 /* Describes an engine, as text for people and as JSON for programs. */
 #include "engine/engine.h"
 #include "plan/binding.h"
+#include "plan/usage.h"
 
 static const char *const precision_names[] = {"fp32", "fp16", "bf16"};
 static const char *const bound_names[] = {"min", "opt", "max"};
@@ -47,7 +48,14 @@ void kiln_print_step_json(kiln_text *text, const kiln_step *step, const kiln_ker
   kiln_print(text, "]");
 }
 
+static void print_predecessors(kiln_text *text, const kiln_step_numbers *numbers) {
+  kiln_print(text, ", \"after\": [");
+  for (int i = 0; i < numbers->count; i++) kiln_print(text, "%s%d", i ? ", " : "", numbers->at[i]);
+  kiln_print(text, "]");
+}
+
 static void print_steps(kiln_text *text, const kiln_program *program, bool json) {
+  const kiln_step_numbers *predecessors = kiln_find_predecessors(text->arena, program);
   int printed = 0;
   bool explains = false; /* There is nothing to say if all is float32 by default. */
   KILN_EACH(step, program->steps)
@@ -58,6 +66,7 @@ static void print_steps(kiln_text *text, const kiln_program *program, bool json)
     if (!kernel) continue;
     kiln_print(text, !json ? "" : printed++ ? ",\n    {" : "\n    {");
     (json ? kiln_print_step_json : kiln_print_step)(text, *step, kernel);
+    if (json) print_predecessors(text, &predecessors[(*step)->number - 1]);
     if (json) kiln_print(text, "}");
     else kiln_print(text, explains ? "  (%s)\n" : "\n", kernel->group->precision_reason);
   }

@@ -38,6 +38,9 @@ typedef struct {
 /* Serializes a ModelProto. Without `external`, it holds all its weights itself. */
 kiln_bytes kiln_onnx_write(kiln_arena *arena, const kiln_model *model, kiln_onnx_external *external);
 
+/* Serializes a TensorProto. */
+kiln_bytes kiln_onnx_write_tensor(kiln_arena *arena, const kiln_weight *weight);
+
 /* Hands the external file's bytes to `write`, piece by piece, and evicts each weight once it has been read. */
 void kiln_onnx_write_external(kiln_arena *scratch, const kiln_onnx_external *external,
                               void (*write)(void *user, const void *data, size_t size), void *user);

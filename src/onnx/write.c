@@ -74,9 +74,8 @@ static kiln_dtype stored_dtype(const kiln_onnx_external *external, const kiln_we
   return narrowed ? *narrowed : weight->dtype;
 }
 
-static void write_tensor(model_writer *writer, int number, const kiln_weight *weight) {
+static void write_tensor_fields(model_writer *writer, const kiln_weight *weight) {
   kiln_encoder *out = &writer->out;
-  size_t start = kiln_encode_begin(out, number);
   for (int i = 0; i < weight->rank; i++) kiln_encode_integer(out, TENSOR_DIMS, weight->dims[i]);
   kiln_encode_integer(out, TENSOR_DTYPE, weight->dtype);
   kiln_encode_string(out, TENSOR_NAME, weight->name);
@@ -84,7 +83,18 @@ static void write_tensor(model_writer *writer, int number, const kiln_weight *we
   bool large = kiln_onnx_data_bytes(stored, kiln_weight_count(weight)) >= LEAST_EXTERNAL_BYTES;
   if (writer->external && (large || stored != weight->dtype)) place_externally(writer, weight, stored);
   else write_raw_data(out, weight);
-  kiln_encode_end(out, start);
+}
+
+static void write_tensor(model_writer *writer, int number, const kiln_weight *weight) {
+  size_t start = kiln_encode_begin(&writer->out, number);
+  write_tensor_fields(writer, weight);
+  kiln_encode_end(&writer->out, start);
+}
+
+kiln_bytes kiln_onnx_write_tensor(kiln_arena *arena, const kiln_weight *weight) {
+  model_writer writer = {.out = {.arena = arena}};
+  write_tensor_fields(&writer, weight);
+  return (kiln_bytes){writer.out.data, writer.out.size};
 }
 
 void kiln_onnx_write_external(kiln_arena *scratch, const kiln_onnx_external *external,

@@ -106,6 +106,8 @@ static void lower_graph(const model_symbols *m, kiln_attempt *attempt) {
   kiln_scope scope = {.attempt = attempt, .graph = graph, .opsets = &m->model->opsets};
   kiln_value **outputs = kiln_scope_lower(&scope, source, inputs);
   for (int i = 0; i < source->outputs.count; i++) {
+    if (outputs[i]->primitive >= KILN_SEQUENCE && i >= source->outputs.count - source->observed)
+      outputs[i] = kiln_literal(graph, KILN_BOOL, 1, (const int64_t[]){0}, NULL);
     if (outputs[i]->primitive >= KILN_SEQUENCE)
       KILN_DECLINE("output '%s' is a sequence or an empty optional; export the model with tensors as outputs",
                    source->outputs.at[i].name);

@@ -1,0 +1,10 @@
+# Writes OUTPUT, a header with a string for each of FILES: page.html becomes page_html.
+set(text "#pragma once\n\n")
+foreach(path ${FILES})
+  get_filename_component(name ${path} NAME)
+  string(MAKE_C_IDENTIFIER ${name} name)
+  file(READ ${path} bytes HEX)
+  string(REGEX REPLACE "(..)" "\\\\x\\1" bytes "${bytes}")
+  string(APPEND text "static const char ${name}[] = \"${bytes}\";\n")
+endforeach()
+file(WRITE ${OUTPUT} "${text}")
