@@ -18,7 +18,7 @@ SMALL = CASES["map-relu"].model()
 def branching_network():
     """Long enough to be worth tuning, with branches that can run side by side."""
     random, weights, body, last = Random(3), {}, "", "x"
-    for i in range(8):
+    for i in range(24):
         weights[f"u{i}"] = f32(random.floats(64, 128, 3, 3) / 24)
         weights[f"v{i}"] = f32(random.floats(64, 128, 1, 1) / 8)
         body += f"a{i} = Conv<pads=[1,1,1,1]>({last}, u{i}) b{i} = Conv({last}, v{i}) "

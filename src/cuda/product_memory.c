@@ -17,6 +17,12 @@ kiln_loader kiln_b_loader(const kiln_matrices *m) {
                                                                                           : KILN_BY_ELEMENT;
 }
 
+/* Then factors are rounded on their way to shared memory: the copy engine does so for inputs, and `pack` for weights.
+ */
+static bool is_tf32(const kiln_product_kernel *kernel) {
+  return operand_dtype(&kernel->matrices) == KILN_FLOAT32 && kernel->tiling.math != KILN_MATH_FMA;
+}
+
 /* ---- Tensor maps */
 
 /* How far the first tap of the last window lies from the last pixel, along a spatial axis. */
@@ -60,7 +66,7 @@ void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, v
     dims[i] = (uint64_t)kiln_size_value(m->a->shape.dims[i], sizes);
     pitches[i] = (uint64_t)kiln_size_value(m->a->layout.strides[i], sizes) * bytes;
   }
-  int type = bytes == 2 ? CUDA_MAP_UINT16 : CUDA_MAP_UINT32;
+  int type = bytes == 2 ? CUDA_MAP_UINT16 : is_tf32(product) ? CUDA_MAP_TFLOAT32 : CUDA_MAP_UINT32;
   uint32_t step = (uint32_t)(KILN_STEP_BYTES / bytes), rows = (uint32_t)product->tiling.bm;
   if (m->windowed) {
     const kiln_window *window = &m->group->window;
@@ -87,6 +93,12 @@ static void pack_row(char *to, int64_t row, const char *from, int64_t bytes) {
     memcpy(to + (chunk ^ row % 8) * 16, from + chunk * 16, (size_t)KILN_MIN(bytes - chunk * 16, 16));
 }
 
+static void round_to_tf32(uint32_t *numbers, size_t count) {
+  enum { EXPONENT = 0x7F800000, DROPPED = 1 << 13 };
+  for (size_t i = 0; i < count; i++)
+    if ((numbers[i] & EXPONENT) != EXPONENT) numbers[i] = (numbers[i] + DROPPED / 2) & ~(DROPPED - 1U);
+}
+
 static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
   const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
   kiln_axes order = m->b_columns;
@@ -108,6 +120,7 @@ static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
                  row_bytes - step * KILN_STEP_BYTES);
     }
   }
+  if (is_tf32((const kiln_product_kernel *)kernel)) round_to_tf32((uint32_t *)packed, size / sizeof(uint32_t));
   return (kiln_bytes){packed, size};
 }
 

@@ -23,27 +23,27 @@ static const struct {
   double split, split_element, split_block, pair;
   double whole_sm, block, doubling;
   double gap, lone_gap, persistent_gap;
-} costs = {.row = 1.42,
-           .gathered_row = 21,
-           .chunked_row = 5.35,
-           .weight_row = 0.414,
-           .early_weights = 0.204,
-           .traffic = 2.04,
-           .latency = 379,
-           .step = 10.1,
-           .finish = 0.0522,
-           .finish_per_warp = 0.19,
-           .overlap = 0.781,
-           .split = 461,
-           .split_element = 0.201,
-           .split_block = 11,
-           .pair = 100,
-           .whole_sm = 872,
-           .block = 168,
-           .doubling = 0.2,
-           .gap = 1570,
-           .lone_gap = 166,
-           .persistent_gap = 67.8};
+} costs = {.row = 0.59,
+           .gathered_row = 23,
+           .chunked_row = 7.4,
+           .weight_row = 0.393,
+           .early_weights = 0.213,
+           .traffic = 2.05,
+           .latency = 417,
+           .step = 6.62,
+           .finish = 0.0288,
+           .finish_per_warp = 0.224,
+           .overlap = 0.764,
+           .split = 380,
+           .split_element = 0.235,
+           .split_block = 10.3,
+           .pair = 110,
+           .whole_sm = 977,
+           .block = 225,
+           .doubling = 0.237,
+           .gap = 1510,
+           .lone_gap = 385,
+           .persistent_gap = 42.6};
 
 /* The greatest of four times that overlap, and a little more where they are close. */
 static double overlapped(double a, double b, double c, double d) {
@@ -186,6 +186,9 @@ void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln
                                            : KILN_MATH_MMA,
                    .a_loader = (int32_t)kiln_a_loader(&s.matrices)};
   if (s.gpu->hopper && kiln_allows_tensor_map(&s.matrices)) t.a_loader = KILN_BY_TENSOR_MAP;
+  /* wgmma takes its factors as they lie in shared memory, so float32 must be rounded before it gets there. */
+  if (t.math == KILN_MATH_WGMMA && anchor->operand_dtype == KILN_FLOAT32 && t.a_loader != KILN_BY_TENSOR_MAP)
+    t.math = KILN_MATH_MMA;
   add_tiles(&s, t);
   kiln_sort_candidates(candidates);
   diversify(candidates);

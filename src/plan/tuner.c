@@ -7,11 +7,13 @@
 #include "plan/execution.h"
 #include "plan/memory.h"
 
-/* A model that is quicker than this is not worth tuning. One that is slower than the next is timed in windows of a few
- * steps, since by then each step is long enough not to mind what came before. */
+/* A model that is quicker than this is not worth tuning. */
 #define LEAST_MODEL_MS 0.03
-#define MOST_WHOLE_MS 1.5
-#define BATCH_MS 1.0
+/* Short steps are timed in the whole model, since they overlap their neighbours and depend on what those leave in the
+ * caches. Longer ones are timed with one neighbour on each side, which takes less time and is less noisy. */
+#define LONGEST_SHORT_STEP_MS 0.008
+#define MOST_WHOLE_MS 3.0
+#define BATCH_MS 0.7
 /* A candidate must agree this well with the first, in relative L2. 16-bit results may differ in their last place. */
 #define TOLERANCE 1e-2
 
@@ -77,34 +79,48 @@ static void run(tuner *t, const kiln_call *calls, int count) {
   kiln_arena_destroy(scratch);
 }
 
-/* The least of a few batches of runs. */
-static double time_calls(tuner *t, const kiln_call *calls, int count, const kiln_parents *parents, double expected_ms) {
-  enum { BATCHES = 3 };
-  kiln_arena *scratch = kiln_arena_create(t->shop.arena);
+/* Times recordings in turns, because a busy GPU's clock drifts with its power. Each one's worst turn is left out. */
+static void time_recordings(tuner *t, kiln_recording *const *recordings, int count, double expected_ms,
+                            double *out_ms) {
+  enum { TURNS = 4 };
   kiln_queue *queue = t->runner.queue;
-  kiln_recording *recording = t->backend->record(scratch, queue, calls, count, parents);
-  int runs = (int)fmin(ceil(BATCH_MS / expected_ms), 20);
-  for (int batch = 0; batch <= BATCHES; batch++) {
-    for (int i = 0; i < (batch ? runs : KILN_MIN(runs, 2)); i++)
-      t->backend->replay(queue, recording, t->execution->frame->slots);
-    t->backend->queue_mark(queue, batch);
+  double worst[KILN_CLOCK_MARKS] = {0};
+  int runs = (int)fmin(ceil(BATCH_MS / expected_ms), 16);
+  KILN_ASSERT(count < KILN_CLOCK_MARKS);
+  for (int i = 0; i < count; i++) {
+    out_ms[i] = 0;
+    t->backend->replay(queue, recordings[i], t->execution->frame->slots);
   }
-  kiln_runner_wait(&t->runner);
-  double least = INFINITY;
-  for (int batch = 0; batch < BATCHES; batch++)
-    least = fmin(least, t->backend->queue_milliseconds_between(queue, batch, batch + 1) / runs);
+  for (int turn = 0; turn < TURNS; turn++) {
+    /* This keeps the device busy while the first timed run is being launched. */
+    t->backend->replay(queue, recordings[count - 1], t->execution->frame->slots);
+    t->backend->queue_mark(queue, 0);
+    for (int i = 0; i < count; i++) {
+      for (int n = 0; n < runs; n++)
+        t->backend->replay(queue, recordings[(i + turn) % count], t->execution->frame->slots);
+      t->backend->queue_mark(queue, i + 1);
+    }
+    kiln_runner_wait(&t->runner);
+    for (int i = 0; i < count; i++) {
+      double ms = t->backend->queue_milliseconds_between(queue, i, i + 1) / runs;
+      out_ms[(i + turn) % count] += ms;
+      worst[(i + turn) % count] = fmax(worst[(i + turn) % count], ms);
+    }
+  }
+  for (int i = 0; i < count; i++) out_ms[i] = (out_ms[i] - worst[i]) / (TURNS - 1);
+}
+
+static double time_model(tuner *t, const kiln_parents *parents) {
+  kiln_arena *scratch = kiln_arena_create(t->shop.arena);
+  kiln_recording *recording = t->backend->record(scratch, t->runner.queue, t->calls, t->binding->call_count, parents);
+  double ms;
+  time_recordings(t, &recording, 1, t->model_ms, &ms);
   kiln_arena_destroy(scratch);
-  return least;
+  return ms;
 }
 
-static double time_model(tuner *t) {
-  return time_calls(t, t->calls, t->binding->call_count, t->binding->parents, t->model_ms);
-}
-
-static double time_around(tuner *t, int index) {
-  if (t->model_ms <= MOST_WHOLE_MS) return time_model(t);
-  int first = KILN_MAX(index - 1, 0), count = KILN_MIN(index + 2, t->binding->call_count) - first;
-  return time_calls(t, t->calls + first, count, NULL, t->model_ms * count / t->binding->call_count);
+static bool times_whole_model(const tuner *t) {
+  return t->model_ms <= fmin(MOST_WHOLE_MS, LONGEST_SHORT_STEP_MS * t->binding->call_count);
 }
 
 /* ---- Checking */
@@ -187,10 +203,6 @@ static bool enter(tuner *t, const heat *h, int candidate) {
   return fits;
 }
 
-static double time_candidate(tuner *t, const heat *h, int candidate) {
-  return enter(t, h, candidate) ? time_around(t, h->calls.at[0]) : INFINITY;
-}
-
 static bool is_right(tuner *t, const heat *h, int candidate) {
   kiln_arena *scratch = kiln_arena_create(t->shop.arena);
   int64_t count;
@@ -208,21 +220,33 @@ static bool is_right(tuner *t, const heat *h, int candidate) {
 
 static void run_heat(tuner *t, const heat *h) {
   kiln_contest *contest = h->contest;
-  if (t->model_ms > MOST_WHOLE_MS) run(t, t->calls, h->calls.at[0]);
-  int challenger = contest->winner;
-  double least = INFINITY;
+  kiln_arena *scratch = kiln_arena_create(t->shop.arena);
+  bool whole = times_whole_model(t);
+  int index = h->calls.at[0], first = whole ? 0 : KILN_MAX(index - 1, 0);
+  int length = whole ? t->binding->call_count : KILN_MIN(index + 2, t->binding->call_count) - first;
+  if (!whole) run(t, t->calls, first);
+
+  kiln_recording *recordings[KILN_CLOCK_MARKS];
+  int entrants[KILN_CLOCK_MARKS], count = 0;
   for (int candidate = 0; candidate < contest->candidates.count; candidate++) {
-    double ms = time_candidate(t, h, candidate);
-    const kiln_kernel *kernel = t->calls[h->calls.at[0]].kernel;
-    kiln_log(t->shop.reporter, KILN_LOG_VERBOSE, "tuning step %d (%d alike), %s %s: %.2f us, estimated %.0f",
-             t->calls[h->calls.at[0]].fault_code, h->calls.count, kernel->tactic->name,
-             kernel->detail ? kernel->detail : "", 1e3 * ms, contest->candidates.at[candidate].cost);
-    if (ms < least) least = ms, challenger = candidate;
+    if (!enter(t, h, candidate)) continue;
+    const kiln_call *calls = kiln_duplicate(scratch, t->calls + first, (size_t)length * sizeof *calls);
+    recordings[count] = t->backend->record(scratch, t->runner.queue, calls, length, whole ? t->binding->parents : NULL);
+    entrants[count++] = candidate;
   }
-  /* The least of many noisy times is too good, so the challenger has to win again. */
-  if (challenger != contest->winner && time_candidate(t, h, challenger) < time_candidate(t, h, contest->winner) &&
-      is_right(t, h, challenger))
-    contest->winner = challenger;
+  double ms[KILN_CLOCK_MARKS];
+  time_recordings(t, recordings, count, t->model_ms * length / t->binding->call_count, ms);
+  kiln_arena_destroy(scratch);
+
+  int best = 0;
+  for (int i = 0; i < count; i++) {
+    const kiln_kernel *kernel = h->kernels[(ptrdiff_t)entrants[i] * h->calls.count];
+    kiln_log(t->shop.reporter, KILN_LOG_VERBOSE, "tuning step %d (%d alike), %s %s: %.2f us, estimated %.0f",
+             t->calls[index].fault_code, h->calls.count, kernel->tactic->name, kernel->detail ? kernel->detail : "",
+             1e3 * ms[i], contest->candidates.at[entrants[i]].cost);
+    if (ms[i] < ms[best]) best = i;
+  }
+  if (entrants[best] != contest->winner && is_right(t, h, entrants[best])) contest->winner = entrants[best];
   enter(t, h, contest->winner);
 }
 
@@ -246,7 +270,7 @@ static void run_contests(tuner *t, int shape, const kiln_contests *contests, kil
     if ((*kernel)->tactic->load) (*kernel)->tactic->load(&t->shop, *kernel);
 
   /* Neighbours interact, so the highest level goes round again. */
-  int rounds = t->program->request.level == KILN_HIGHEST_LEVEL && t->model_ms <= MOST_WHOLE_MS ? 2 : 1;
+  int rounds = t->program->request.level == KILN_HIGHEST_LEVEL && times_whole_model(t) ? 2 : 1;
   for (int n = 0; n < rounds * heats.count; n++) {
     kiln_progress(t->shop.reporter, "Tuning", n, (int64_t)rounds * heats.count);
     run_heat(t, &heats.at[n % heats.count]);
@@ -268,17 +292,16 @@ void kiln_tune(kiln_program *program, const kiln_workshop *shop, int shape, cons
   t.shop.inherited = &shop->packed;
   program->branches[shape] = true;
   bind_model(&t, shape);
-  if (t.binding->call_count) t.model_ms = time_model(&t);
+  if (t.binding->call_count) t.model_ms = time_model(&t, t.binding->parents);
   if (t.binding->call_count && t.model_ms >= LEAST_MODEL_MS) {
-    double in_line_ms =
-        t.binding->parents ? time_calls(&t, t.calls, t.binding->call_count, NULL, t.model_ms) : INFINITY;
+    double in_line_ms = t.binding->parents ? time_model(&t, NULL) : INFINITY;
     kiln_log(shop->reporter, KILN_LOG_VERBOSE, "untuned, the model takes %.4f ms, or %.4f ms in a single line",
              t.model_ms, in_line_ms);
     program->branches[shape] = t.model_ms < in_line_ms;
     if (!program->branches[shape]) bind_model(&t, shape);
     run_contests(&t, shape, contests, code);
     kiln_log(shop->reporter, KILN_LOG_INFO, "tuning took the model from %.4f ms to %.4f ms", t.model_ms,
-             time_model(&t));
+             time_model(&t, t.binding->parents));
   }
   kiln_arena_destroy(arena);
 }

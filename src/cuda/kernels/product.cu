@@ -109,7 +109,7 @@ INLINE void accumulate(accumulators &sums, ring &stages, const tile &t, u32 warp
     held = stages.empty();
   }
   await_multiplies<0>(sums);
-  if (LAGS && PERSISTENT) release(held, lane);
+  if (LAGS && (PERSISTENT || PAIRED)) release(held, lane);
 }
 
 INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
@@ -177,9 +177,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   if (warp < MATH_WARPS) compute(P, stages, warp, lane);
   else if (warp < MATH_WARPS + WEIGHT_WARPS) load_weights(P, stages, lane);
   else load_factors(P, map, stages, threadIdx.x - 32 * (MATH_WARPS + WEIGHT_WARPS));
-#if PAIRED && REUSES_STAGES
-  // The other block may still arrive on this one's barriers.
-  __syncwarp();
-  sync_cluster();
-#endif
 }

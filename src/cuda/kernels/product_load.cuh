@@ -202,6 +202,8 @@ INLINE void load_weights(const parameters &P, ring stages, u32 lane) {
     }
   });
 #if HOPPER
+  // A block must not end while the other may still arrive on its barriers.
+  for (int i = 0; i < STAGES && PAIRED; i++, stages.advance()) stages.await_empty();
   u32 share = (P.next_weight_bytes / gridDim.x + 127) & ~127U, start = share * blockIdx.x;
   if (share && start < P.next_weight_bytes)
     prefetch_to_l2((const char *)P.next_weights + start, min(share, P.next_weight_bytes - start));

@@ -26,13 +26,20 @@ template <int PENDING> INLINE void await_multiplies(accumulators &sums) {
   if (!PENDING) pin_registers(sums[0]);
 }
 #else
+// Tensor cores would cut float32 short, which makes every product a little too small.
+INLINE void load_factor(u32 (&r)[4], u32 row) {
+  load_matrices(r, row);
+  UNROLL for (int i = 0; i < 4 && TYPE == FLOAT32;
+              i++) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r[i]) : "f"(__uint_as_float(r[i])));
+}
+
 INLINE void multiply_on_tensor_cores(accumulators &sums, u32 a_rows, u32 b_rows, u32 lane) {
   UNROLL for (int slice = 0; slice < SLICES; slice++) {
     u32 a[MI][4], b[4];
     UNROLL for (int i = 0; i < MI; i++)
-        load_matrices(a[i], a_rows + i * 16 * 128 + swizzle(lane % 16, 2 * slice + lane / 16));
+        load_factor(a[i], a_rows + i * 16 * 128 + swizzle(lane % 16, 2 * slice + lane / 16));
     UNROLL for (int j = 0; j < NI; j++) {
-      load_matrices(b, b_rows + j * 16 * 128 + swizzle(lane % 8 + lane / 16 * 8, 2 * slice + lane / 8 % 2));
+      load_factor(b, b_rows + j * 16 * 128 + swizzle(lane % 8 + lane / 16 * 8, 2 * slice + lane / 8 % 2));
       UNROLL for (int i = 0; i < MI; i++) {
         multiply_matrices<TYPE>(&sums[i][8 * j], a[i], b);
         multiply_matrices<TYPE>(&sums[i][8 * j + 4], a[i], b + 2);
