@@ -3,6 +3,7 @@
 
 Each engine is checked at two shapes, with batch 1 and 3. Errors are relative L2, and must be within 1e-4 in fp32,
 1e-2 in fp16 and 3e-2 in bf16. Times are for fp16 at batch 1, and the outputs of the timed runs are checked too.
+Engines are built side by side, and so without tuning; speed.py times tuned ones.
 """
 
 import argparse
@@ -58,7 +59,9 @@ def engine_job(exported: Exported, precision: Any, args: argparse.Namespace) -> 
 
     torch.set_num_threads(args.threads)
     start = time.monotonic()
-    engine = tensorkiln.build(exported.model, target=args.target, precision=precision, shapes=exported.shapes())
+    engine = tensorkiln.build(
+        exported.model, target=args.target, precision=precision, shapes=exported.shapes(), optimization_level=0
+    )
     if precision == args.precisions[-1]:
         yield {"build s": time.monotonic() - start, **group_counts(engine)}
     errors = [exported.error(sample, engine.run(exported.inputs(sample))) for sample in (0, 1)]

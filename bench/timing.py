@@ -67,11 +67,11 @@ class Buffers:
 class EngineTimer:
     """Each method returns milliseconds, and outputs that the timed runs wrote, for the caller to check."""
 
-    def __init__(self, engine: tensorkiln.Engine, inputs: Arrays) -> None:
+    def __init__(self, engine: tensorkiln.Engine, inputs: Arrays, address_sets: int = ADDRESS_SETS) -> None:
         outputs = engine.run(inputs)
         self._stream = torch.cuda.Stream()
         self._context = engine.context(stream=self._stream)
-        self._sets = [Buffers(inputs, outputs) for _ in range(ADDRESS_SETS)]
+        self._sets = [Buffers(inputs, outputs) for _ in range(address_sets)]
         torch.cuda.synchronize()
 
     def same_addresses(self) -> tuple[float, list[Arrays]]:

@@ -36,12 +36,16 @@ static void free_results(void *resource) {
 }
 
 static void compile_unit(const job *j, unit *u) {
-  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings"};
+  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings", "--minimal"};
+  /* The last option leaves out parts of CUDA that take time to declare. It came with version 12.4. */
+  int major = 0, minor = 0;
+  kiln_nvrtc.nvrtcVersion(&major, &minor);
+  int option_count = KILN_COUNT(options) - (major == 12 && minor < 4);
   void *program;
   size_t bytes = 0;
   if (kiln_nvrtc.nvrtcCreateProgram(&program, u->kernel->source, "kernel.cu", j->file_count, j->texts, j->names))
     return;
-  if (!kiln_nvrtc.nvrtcCompileProgram(program, KILN_COUNT(options), options) &&
+  if (!kiln_nvrtc.nvrtcCompileProgram(program, option_count, options) &&
       !kiln_nvrtc.nvrtcGetCUBINSize(program, &bytes) && bytes) {
     u->compiled = malloc(bytes);
     if (u->compiled && !kiln_nvrtc.nvrtcGetCUBIN(program, u->compiled))
