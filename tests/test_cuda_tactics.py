@@ -44,7 +44,7 @@ def convolutions(channels, filters, side, stride):
 
 def attention(length, head, biased):
     scores = "b = Add(s, bias)" if biased else "b = Identity(s)"
-    inputs = {name: (3, 24, "S", head) for name in "qkv"}
+    inputs = dict.fromkeys("qkv", (3, 24, "S", head))
     return Case(
         f"t = Transpose<perm=[0,1,3,2]>(k) p = MatMul(q, t) s = Mul(p, scale) {scores} w = Softmax(b) y = MatMul(w, v)",
         {**inputs, "bias": (3, 1, 1, "S")} if biased else inputs,
