@@ -336,7 +336,8 @@ KILN_API kiln_status kiln_verifier_check(kiln_verifier *verifier, const char *na
  * the error, and the flag that fixes it. This builds and runs the model some dozens of times. */
 KILN_API kiln_status kiln_verifier_diagnose(kiln_verifier *verifier);
 
-/* Writes a small part of the model that still fails, as model.onnx and input_K.pb, into a new or empty folder. */
+/* Writes a small part of the model that still fails, as model.onnx and input_K.pb, into a new or empty folder. It
+ * writes nothing if the engine misses saved outputs but meets the reference. */
 KILN_API kiln_status kiln_verifier_reduce(kiln_verifier *verifier, const char *folder);
 
 /* Describes all that has been found. Release the text with kiln_free. */

@@ -204,6 +204,24 @@ def test_an_error_that_builds_up_is_left_to_the_guard(target):
     assert result.details["fix"]["flag"] == "--maxError=0.0006"
 
 
+def test_no_flag_is_offered_where_float32_fails_too(target):
+    model = parse_unnamed(17, "(float[8,512] x) => (float[8,8] y) { y = MatMul(x, w) }", w=Random(0).dense(512, 8))
+    result = tensorkiln.build(model, target=target).verify({"x": Random(1).floats(8, 512)}, tolerance=1e-9)
+    assert result.details["culprit"]["node"] == "y"
+    assert result.details["fix"]["flag"] is None
+    assert "float32 fails too" in result.text
+
+
+def test_a_model_that_is_compiled_at_its_first_run_can_be_diagnosed(target, tmp_path):
+    body = "h = MatMul(x, w)  large = Mul(h, gain)  out = MatMul(large, w)  y = Unsqueeze(out, axes)"
+    signature = "(float[4,16] x, float[1] gain, int64[1] axes) => (float[A,B,C] y)"
+    model = parse_unnamed(17, f"{signature} {{ {body} }}", w=Random(0).dense(16, 16))
+    inputs = {"x": Random(1).floats(4, 16), "gain": f32([1e6]), "axes": i64([1])}
+    result = tensorkiln.build(model, target=target, precision="fp16").verify(inputs, reduce=tmp_path / "small")
+    assert result.details["culprit"]["node"] == "large"
+    assert result.details["reduced_nodes"] == 2
+
+
 def test_control_flow_and_sequences_can_be_looked_past(target):
     rng = Random(5)
     model = parse_unnamed(
@@ -329,7 +347,8 @@ def test_samples_with_and_without_saved_outputs(kiln, target, tmp_path):
     assert [each["against"] for each in report["samples"]] == ["saved", "reference"]
 
     save_sample(tmp_path / "samples" / "stale", sample(2), [want * 1.01])
-    text = kiln("verify", *flags, status=1).stdout
+    text = kiln("verify", *flags, "--reduce", tmp_path / "small", status=1).stdout
+    assert not (tmp_path / "small").exists()
     assert "FAILED on 1 of 3 samples" in text
     assert "The reference itself is 9.90e-03 from the saved outputs of" in text
     assert "makes the error" not in text

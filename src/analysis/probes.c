@@ -94,13 +94,13 @@ bool *kiln_find_group_ends(kiln_arena *arena, const kiln_engine *engine) {
   }
 
   bool *ends = KILN_NEW(arena, bool, graph->nodes.count);
-  for (int i = 0; i < graph->nodes.count; i++) {
-    const kiln_node *node = &graph->nodes.at[i];
+  KILN_EACH(node, graph->nodes) {
     const numbers *groups = groups_of(&w, node);
-    ends[i] = holds_nodes(node) || (groups && !stays_within(&w, node, groups, 0));
+    bool *end = &ends[node - graph->nodes.at];
+    *end = holds_nodes(node) || (groups && !stays_within(&w, node, groups, 0));
     KILN_EACH(name, node->outputs) {
       const kiln_nodes *readers = find(&w.readers, *name);
-      ends[i] |= readers && !readers->at[0];
+      *end |= readers && !readers->at[0];
     }
   }
   kiln_arena_destroy(w.arena);

@@ -201,6 +201,7 @@ static void reduce(kiln_verifier *verifier, kiln_arena *scratch, void *folder) {
     kiln_raise(KILN_INVALID_ARGUMENT, "every sample passes, so there is nothing to reduce; use a lower tolerance");
   diagnose(verifier, scratch, NULL);
   kiln_worst_sample *worst = verifier->worst;
+  if (!worst->finding.node && verifier->samples.at[worst->sample].saved) return;
   worst->reduced_nodes = kiln_write_reduced(scratch, &worst->subject, &worst->finding, folder);
   worst->reduced_folder = kiln_string(worst->arena, folder, strlen(folder));
 }

@@ -15,6 +15,10 @@ foreach(allocator malloc calloc realloc aligned_alloc posix_memalign mmap)
   target_link_options(test_api PRIVATE LINKER:--wrap=${allocator})
 endforeach()
 
+# The tests of the command load it.
+add_library(nvtx_profiler MODULE nvtx_profiler.c)
+set_target_properties(nvtx_profiler PROPERTIES C_VISIBILITY_PRESET default)
+
 # The example takes the shared library, which so proves that it exports the API.
 add_executable(classify ${PROJECT_SOURCE_DIR}/examples/classify.c)
 target_link_libraries(classify PRIVATE kiln_shared)

@@ -310,6 +310,52 @@ static void the_guard_widens_an_engine_in_place(void **state) {
   kiln_engine_destroy(guarded);
 }
 
+static void assert_invalid(kiln_status status) {
+  assert_int_equal(kiln_status_code(status), KILN_INVALID_ARGUMENT);
+  kiln_status_destroy(status);
+}
+
+static void a_verifier_survives_wrong_calls_and_keeps_its_worst_sample(void **state) {
+  (void)state;
+  kiln_verifier *verifier;
+  char *text;
+  int passed;
+  assert_ok(kiln_verifier_create(engine, 0, &verifier));
+  assert_invalid(kiln_verifier_diagnose(verifier));
+  assert_invalid(kiln_verifier_describe(verifier, KILN_FORMAT_TEXT, &text));
+  kiln_tensor input = {KILN_FLOAT32, KILN_MEMORY_HOST, 4, (const int64_t[]){1, 1, 8, 8}, NULL};
+  assert_invalid(kiln_verifier_check(verifier, "no data", &input, NULL, &passed));
+
+  input.data = images[0];
+  assert_ok(kiln_verifier_check(verifier, "right", &input, NULL, &passed));
+  assert_true(passed);
+  assert_invalid(kiln_verifier_reduce(verifier, "nothing fails"));
+  kiln_tensor other = {KILN_FLOAT32, KILN_MEMORY_HOST, 2, (const int64_t[]){1, CLASSES}, expected[1]};
+  assert_ok(kiln_verifier_check(verifier, "mixed up", &input, &other, &passed));
+  assert_false(passed);
+  assert_ok(kiln_verifier_check(verifier, "right again", &input, NULL, NULL));
+  assert_ok(kiln_verifier_diagnose(verifier));
+  assert_ok(kiln_verifier_describe(verifier, KILN_FORMAT_TEXT, &text));
+  assert_non_null(strstr(text, "FAILS on mixed up"));
+  assert_non_null(strstr(text, "FAILED on 1 of 3 samples"));
+  kiln_free(text);
+  kiln_verifier_destroy(verifier);
+}
+
+static void the_last_timing_of_groups_can_be_described_again(void **state) {
+  (void)state;
+  kiln_context *context = new_context(engine);
+  char *first, *again;
+  assert_ok(set_images(context, 0, 1));
+  assert_invalid(kiln_context_time_groups(context, 0, KILN_FORMAT_JSON, &first));
+  assert_ok(kiln_context_time_groups(context, 2, KILN_FORMAT_JSON, &first));
+  assert_ok(kiln_context_time_groups(context, 0, KILN_FORMAT_JSON, &again));
+  assert_string_equal(first, again);
+  kiln_free(first);
+  kiln_free(again);
+  kiln_context_destroy(context);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_engine_describes_its_tensors),
@@ -321,6 +367,8 @@ int main(void) {
       cmocka_unit_test(outputs_go_to_the_callers_memory_and_no_further),
       cmocka_unit_test(a_context_survives_wrong_calls),
       cmocka_unit_test(the_guard_widens_an_engine_in_place),
+      cmocka_unit_test(a_verifier_survives_wrong_calls_and_keeps_its_worst_sample),
+      cmocka_unit_test(the_last_timing_of_groups_can_be_described_again),
       cmocka_unit_test(a_workspace_limit_is_kept_or_refused),
       cmocka_unit_test(a_build_reports_and_can_be_cancelled_at_every_step),
   };

@@ -7,7 +7,6 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -109,10 +108,10 @@ def test_refusals(kiln, tmp_path, flags, status, words):
     assert_refused(kiln, tmp_path, ["bench", "model.onnx", *flags], words, status)
 
 
-def test_a_profiler_gets_nested_nvtx_ranges(kiln, tmp_path):
-    profiler = tmp_path / "profiler.so"
-    source = Path(__file__).with_name("nvtx_profiler.c")
-    subprocess.run([os.environ.get("CC", "cc"), "-shared", "-fPIC", source, "-o", profiler], check=True)
+def test_a_profiler_gets_nested_nvtx_ranges(kiln, build_folder):
+    profiler = build_folder / "tests" / "c" / "libnvtx_profiler.so"
+    if not profiler.exists():
+        pytest.skip("needs a build with KILN_BUILD_TESTS")
     environment = os.environ | {"NVTX_INJECTION64_PATH": str(profiler)}
     done = kiln("bench", MODEL, *QUICK, "--dumpProfile", "--json", env=environment)
     pushed = re.findall(r"^push (.*)$", done.stderr, re.MULTILINE)
