@@ -21,7 +21,7 @@ const html = (tag, attributes, ...children) => fill(document.createElement(tag),
 const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-const scientific = (value) => (value === null || value === Infinity ? "∞" : value === 0 ? "0" : value.toExponential(2));
+const scientific = (value) => (!Number.isFinite(value) ? "∞" : value === 0 ? "0" : value.toExponential(2));
 const rounded = (value, digits = 3) => (value === null ? "–" : String(Number(value.toPrecision(digits))));
 const outcome = (passed) => html("span", { class: passed ? "good" : "bad" }, passed ? "passed" : "failed");
 
@@ -42,7 +42,8 @@ const colour = (dtype) => `var(--${/^b?float(16|32|64)$/.test(dtype) ? dtype : "
 function table(columns, items, attributesOf = () => ({})) {
   const align = (column) => (column.numeric ? "number" : "");
   const header = columns.map((c) => html("th", { class: align(c), style: `width: ${c.width ?? "auto"}` }, c.title));
-  const row = (item) => html("tr", attributesOf(item), columns.map((c) => html("td", { class: align(c) }, c.cell(item))));
+  const row = (item) =>
+    html("tr", attributesOf(item), columns.map((c) => html("td", { class: align(c) }, c.cell(item))));
   return html("table", {}, html("thead", {}, html("tr", {}, header)), html("tbody", {}, items.map(row)));
 }
 
@@ -99,15 +100,16 @@ function summary() {
     html("p", { class: "faint" }, `kiln ${command} on ${engine.target} (${engine.device})`),
     html("dl", { class: "facts" },
       facts.filter(Boolean).map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)))),
-    html("p", { class: "faint" }, (bench ?? engine).inputs.map(port).join("; "), " → ", engine.outputs.map(port).join("; ")));
+    html("p", { class: "faint" },
+      (bench ?? engine).inputs.map(port).join("; "), " → ", engine.outputs.map(port).join("; ")));
 }
 
 // ---- Verification
 
 function outputs() {
   const finite = (value, format) => (value === null ? "–" : format(value));
-  const followed = verify.samples.filter((sample) => sample.choices).map((sample) => sample.choices.score_error ?? Infinity);
-  const scoreError = followed.reduce((a, b) => Math.max(a, b), 0);
+  const followed = verify.samples.filter((sample) => sample.choices);
+  const scoreError = followed.reduce((most, { choices }) => Math.max(most, choices.score_error ?? Infinity), 0);
   return section("Outputs, each on its worst sample",
     table([
       { title: "Output", cell: (o) => o.name },
@@ -119,7 +121,8 @@ function outputs() {
       { title: "", numeric: true, cell: (o) => outcome(o.passed) },
       { title: "Sample", cell: (o) => o.sample },
     ], verify.outputs),
-    followed.length > 0 && html("p", { class: "faint" }, `On ${followed.length} of ${verify.samples.length} samples the engine `,
+    followed.length > 0 && html("p", { class: "faint" },
+      `On ${followed.length} of ${verify.samples.length} samples the engine `,
       "chooses differently among scores, and the reference was made to follow it. ",
       `The scores are off by ${scientific(scoreError)}: `, outcome(scoreError <= verify.tolerance), "."));
 }
@@ -131,7 +134,8 @@ function diagnosis() {
     diffuse: "adds to an error that builds up over many nodes.",
   };
   return section("Where the error is made",
-    html("p", {}, "Node ", html("span", { class: "bad" }, culprit.node), ` (${culprit.op_type}) ${verdicts[culprit.kind]}`),
+    html("p", {},
+      "Node ", html("span", { class: "bad" }, culprit.node), ` (${culprit.op_type}) ${verdicts[culprit.kind]}`),
     table([
       { title: "", cell: (t) => (t === culprit ? "result" : "input") },
       { title: "Tensor", cell: (t) => t.name },
@@ -152,7 +156,8 @@ function chart(count, ticks, marks) {
   const step = (CHART.width - CHART.left) / count;
   const x = (index) => CHART.left + index * step;
   const y = (height) => CHART.top + (1 - height) * (CHART.height - 2 * CHART.top);
-  const line = (height, kind) => svg("line", { class: kind, x1: CHART.left, x2: CHART.width, y1: y(height), y2: y(height) });
+  const line = (height, kind) =>
+    svg("line", { class: kind, x1: CHART.left, x2: CHART.width, y1: y(height), y2: y(height) });
   return svg("svg", { class: "chart", viewBox: `0 0 ${CHART.width} ${CHART.height}` },
     ticks.map(([label, height, kind = "grid"]) =>
       [line(height, kind), svg("text", { x: CHART.left - 6, y: y(height) + 4, "text-anchor": "end" }, label)]),
@@ -162,13 +167,15 @@ function chart(count, ticks, marks) {
 function errorChart() {
   const [least, most] = [-8, 2]; // powers of ten, whose ends stand for 0 and infinity
   const height = (error) => (Math.min(Math.max(Math.log10(error ?? Infinity), least), most) - least) / (most - least);
-  const ticks = [["0", 0], ...[-6, -4, -2].map((power) => [`1e${power}`, height(10 ** power)]), ["1", height(1)], ["∞", 1]];
+  const ticks = [["0", 0], ...[-6, -4, -2, 0].map((power) => [`1e${power}`, height(10 ** power)]), ["∞", 1]];
   const dot = (tensor, cx, cy) => svg("circle",
-    { class: "mark", cx, cy, r: tensor.name === culprit?.name ? 6 : 3, click: () => select(groupByNode.get(tensor.node), true),
+    { class: "mark", cx, cy, r: tensor.name === culprit?.name ? 6 : 3,
+      click: () => select(groupByNode.get(tensor.node), true),
       fill: tensor.name === culprit?.name ? "var(--bad)" : colour(groupByNode.get(tensor.node)?.dtype) },
     svg("title", {}, `${tensor.name}\nerror ${scientific(tensor.error)}\n${range(tensor.range)}`));
   return section("Error along the network",
-    html("p", { class: "faint" }, "The error of each tensor that leaves a group, in order. The dashes are the tolerance."),
+    html("p", { class: "faint" },
+      "The error of each tensor that leaves a group, in order. The dashes are the tolerance."),
     chart(tensors.length, [...ticks, ["", height(verify.tolerance), "limit"]],
       (x, y) => tensors.map((tensor, i) => dot(tensor, x(i + 0.5), y(height(tensor.error))))));
 }
@@ -177,11 +184,12 @@ function timeChart() {
   const timed = profile.groups;
   const longest = timed.reduce((most, group) => Math.max(most, group.ms), 1e-9);
   const bar = (group, x, width, y) => svg("rect",
-    { class: "mark", x, width, y: y(group.ms / longest), height: y(0) - y(group.ms / longest), fill: colour(group.dtype),
-      click: () => select(groupByNumber.get(group.number), true) },
+    { class: "mark", x, width, y: y(group.ms / longest), height: y(0) - y(group.ms / longest),
+      fill: colour(group.dtype), click: () => select(groupByNumber.get(group.number), true) },
     svg("title", {}, `${group.number} ${group.operation}\n${rounded(group.ms)} ms\n${group.nodes[0] ?? ""}`));
   return section("Time for each group",
-    html("p", { class: "faint" }, `Milliseconds with each group run alone, in order: ${rounded(profile.total_ms, 4)} in all.`),
+    html("p", { class: "faint" },
+      `Milliseconds with each group run alone, in order: ${rounded(profile.total_ms, 4)} in all.`),
     chart(timed.length, [0, 0.5, 1].map((height) => [rounded(height * longest, 2), height]),
       (x, y, step) => timed.map((group, i) => bar(group, x(i), step * 0.85, y))));
 }
@@ -240,7 +248,8 @@ function graphColumns() {
 
 function filter(event) {
   const wanted = event.target.value.toLowerCase();
-  const matches = (group) => [group.operation, group.dtype, ...group.nodes].some((text) => text.toLowerCase().includes(wanted));
+  const matches = (group) =>
+    [group.operation, group.dtype, ...group.nodes].some((text) => text.toLowerCase().includes(wanted));
   for (const group of groups) group.element.classList.toggle("dimmed", !matches(group));
 }
 
@@ -253,7 +262,7 @@ function graph() {
   for (const { dtype } of groups) counts.set(dtype, (counts.get(dtype) ?? 0) + 1);
   return section("Fused graph",
     html("div", { class: "toolbar" },
-      html("input", { type: "search", placeholder: "Find a node, operation or type", "aria-label": "Find", input: filter }),
+      html("input", { type: "search", placeholder: "Find a node or operation", "aria-label": "Find", input: filter }),
       [...counts].map(([dtype, count]) => html("span", {}, swatch(dtype), `${dtype} (${count})`))),
     html("div", { class: "graph" }, wiring(), rows));
 }

@@ -310,26 +310,21 @@ static void the_guard_widens_an_engine_in_place(void **state) {
   kiln_engine_destroy(guarded);
 }
 
-static void assert_invalid(kiln_status status) {
-  assert_int_equal(kiln_status_code(status), KILN_INVALID_ARGUMENT);
-  kiln_status_destroy(status);
-}
-
 static void a_verifier_survives_wrong_calls_and_keeps_its_worst_sample(void **state) {
   (void)state;
   kiln_verifier *verifier;
   char *text;
   int passed;
   assert_ok(kiln_verifier_create(engine, 0, &verifier));
-  assert_invalid(kiln_verifier_diagnose(verifier));
-  assert_invalid(kiln_verifier_describe(verifier, KILN_FORMAT_TEXT, &text));
+  assert_failure(kiln_verifier_diagnose(verifier), "no samples");
+  assert_failure(kiln_verifier_describe(verifier, KILN_FORMAT_TEXT, &text), "no samples");
   kiln_tensor input = {KILN_FLOAT32, KILN_MEMORY_HOST, 4, (const int64_t[]){1, 1, 8, 8}, NULL};
-  assert_invalid(kiln_verifier_check(verifier, "no data", &input, NULL, &passed));
+  assert_failure(kiln_verifier_check(verifier, "no data", &input, NULL, &passed), "input 'image' lacks");
 
   input.data = images[0];
   assert_ok(kiln_verifier_check(verifier, "right", &input, NULL, &passed));
   assert_true(passed);
-  assert_invalid(kiln_verifier_reduce(verifier, "nothing fails"));
+  assert_failure(kiln_verifier_reduce(verifier, "nothing fails"), "nothing to reduce");
   kiln_tensor other = {KILN_FLOAT32, KILN_MEMORY_HOST, 2, (const int64_t[]){1, CLASSES}, expected[1]};
   assert_ok(kiln_verifier_check(verifier, "mixed up", &input, &other, &passed));
   assert_false(passed);
@@ -347,7 +342,7 @@ static void the_last_timing_of_groups_can_be_described_again(void **state) {
   kiln_context *context = new_context(engine);
   char *first, *again;
   assert_ok(set_images(context, 0, 1));
-  assert_invalid(kiln_context_time_groups(context, 0, KILN_FORMAT_JSON, &first));
+  assert_failure(kiln_context_time_groups(context, 0, KILN_FORMAT_JSON, &first), "use 1 or more");
   assert_ok(kiln_context_time_groups(context, 2, KILN_FORMAT_JSON, &first));
   assert_ok(kiln_context_time_groups(context, 0, KILN_FORMAT_JSON, &again));
   assert_string_equal(first, again);
