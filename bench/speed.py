@@ -118,8 +118,8 @@ def main() -> int:
         args.groups.mkdir(parents=True, exist_ok=True)
     names = sorted({case.split(":")[0] for case in args.cases})
     if not all(Exported(args.exports, name, "legacy").folder.exists() for name in names):
-        export = [Path(__file__).with_name("run.py"), "--exporters=legacy", f"--exports={args.exports}", "--precisions"]
-        subprocess.run([sys.executable, *export, "--workloads", *names], check=True)
+        export = ["--exporters=legacy", f"--exports={args.exports}", "--precisions"]
+        subprocess.run([sys.executable, Path(__file__).with_name("run.py"), *export, "--workloads", *names], check=True)
 
     rows: list[dict[str, Any]] = [{"case": case} for case in args.cases]
     failed = False
