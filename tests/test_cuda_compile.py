@@ -59,3 +59,10 @@ def test_an_engine_compiled_without_a_gpu_says_that_it_cannot_run_here():
     engine = compile_for(90, CASES["map-relu"].model())
     with pytest.raises(tensorkiln.Error, match="compiled for sm_90 without a GPU"):
         engine.context()
+
+
+def test_every_number_type_compiles():
+    numbers = sorted(set(range(1, 27)) - {8, 14, 15})  # all of ONNX's but strings and complex numbers
+    body = " ".join(f"t{n} = Cast<to={n}>(x) y{n} = Cast<to=1>(t{n})" for n in numbers)
+    total = f"y = Sum({', '.join(f'y{n}' for n in numbers)})"
+    assert tactics(compile_for(90, parse(25, f"(float[N] x) => (float[N] y) {{ {body} {total} }}"))) == {"map"}

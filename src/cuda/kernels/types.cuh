@@ -36,8 +36,8 @@ enum {
   FLOAT8_E5M2FNUZ = 20,
   UINT4 = 21,
   INT4 = 22,
-  FLOAT4_E2M1 = 23,
-  FLOAT8_E8M0 = 24,
+  FLOAT4_E2M1FN = 23,
+  FLOAT8_E8M0FNU = 24,
   UINT2 = 25,
   INT2 = 26
 };
@@ -49,7 +49,7 @@ template <bool CONDITION, class A, class B> using choice = typename choose<CONDI
 __device__ constexpr bool is_half(int type) { return type == FLOAT16 || type == BFLOAT16; }
 __device__ constexpr bool is_float(int type) {
   return type == FLOAT32 || type == FLOAT64 || type == FLOAT16 || (type >= BFLOAT16 && type <= FLOAT8_E5M2FNUZ) ||
-         type == FLOAT4_E2M1 || type == FLOAT8_E8M0;
+         type == FLOAT4_E2M1FN || type == FLOAT8_E8M0FNU;
 }
 __device__ constexpr bool is_signed(int type) {
   return type == INT8 || type == INT16 || type == INT32 || type == INT64 || type == INT4 || type == INT2;
@@ -58,7 +58,7 @@ __device__ constexpr int width_of(int type) {
   if (type == FLOAT64 || type == INT64 || type == UINT64) return 64;
   if (type == FLOAT32 || type == INT32 || type == UINT32) return 32;
   if (is_half(type) || type == INT16 || type == UINT16) return 16;
-  if (type == INT4 || type == UINT4 || type == FLOAT4_E2M1) return 4;
+  if (type == INT4 || type == UINT4 || type == FLOAT4_E2M1FN) return 4;
   return type == BOOL ? 1 : type == INT2 || type == UINT2 ? 2 : 8;
 }
 
