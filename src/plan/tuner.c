@@ -246,7 +246,8 @@ static void run_heat(tuner *t, const heat *h) {
              1e3 * ms[i], contest->candidates.at[entrants[i]].cost);
     if (ms[i] < ms[best]) best = i;
   }
-  if (entrants[best] != contest->winner && is_right(t, h, entrants[best])) contest->winner = entrants[best];
+  if (count > 0 && entrants[best] != contest->winner && is_right(t, h, entrants[best]))
+    contest->winner = entrants[best];
   enter(t, h, contest->winner);
 }
 
