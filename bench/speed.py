@@ -25,8 +25,8 @@ from table import print_table
 from timing import EngineTimer
 from workloads import make_workload
 
-SMALL = ["resnet50:1", "mobilenet_v3:1", "yolo11n:1", "dfine:1", "bert_base:1", "vit_b16:1"]
-LARGE = ["resnet50:32", "yolo11n:32", "bert_base:32", "vit_b16:32", "flux_block:1:4096"]
+SMALL = ["resnet50:1", "mobilenet_v3:1", "yolo11n:1", "dfine:1", "bert_base:1:128", "vit_b16:1"]
+LARGE = ["resnet50:32", "yolo11n:32", "bert_base:32:128", "vit_b16:32", "flux_block:1:4096"]
 COLUMNS = {
     "case": "",
     "kernels": "",
@@ -46,6 +46,8 @@ def repeated_sample(exported: Exported, batch: int) -> tuple[Arrays, Check]:
     """The rows of a batch are independent, so the export's three rows are repeated to fill it."""
     if batch == 1:
         return exported.inputs(0), lambda got: exported.error(0, got)
+    if any(array.shape[1:] != exported.inputs(0)[name].shape[1:] for name, array in exported.inputs(1).items()):
+        raise ValueError("give the token count too, as in bert_base:32:128")
     rows = np.arange(batch) % 3
 
     def check(got: Arrays) -> float:
@@ -100,7 +102,7 @@ def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Pa
     time_engine("ms", engine)
     if args.groups:
         (args.groups / f"{case}.txt").write_text(engine.context().time_groups(inputs, count=10))
-    if sizes == [32]:
+    if sizes[0] == 32:
         ranges = {name: ((1, *shape[1:]), shape, shape) for name, shape in shapes.items()}
         time_engine("1 to 32 ms", build(None, shapes=ranges))
     if case in args.level_5:

@@ -68,7 +68,7 @@ void kiln_load_weights(kiln_workshop *shop, kiln_cuda_kernel *kernel, int form, 
   void **slot = kiln_packed_slot(shop, constant, how, strlen(how));
   if (!*slot) {
     kiln_arena *scratch = kiln_arena_create(shop->arena);
-    kiln_bytes packed = pack(scratch, kernel);
+    kiln_bytes packed = pack(scratch, shop->device->threads, kernel);
     void *address = kiln_device_memory(shop->arena, shop->device, packed.size, KILN_MEMORY_DEVICE);
     shop->device->backend->copy(shop->device, NULL, address, KILN_MEMORY_DEVICE, packed.data, KILN_MEMORY_HOST,
                                 packed.size);

@@ -25,5 +25,5 @@ void *kiln_arrange_weights(kiln_arena *arena, const kiln_access *access, kiln_ax
 
 /* Has `pack` make a kernel's weights in host memory, and uploads them; or finds that another kernel has. `form` tells
  * apart the ways in which tactics pack one constant. */
-typedef kiln_bytes (*kiln_packer)(kiln_arena *arena, const kiln_cuda_kernel *kernel);
+typedef kiln_bytes (*kiln_packer)(kiln_arena *arena, kiln_threads *threads, const kiln_cuda_kernel *kernel);
 void kiln_load_weights(kiln_workshop *shop, kiln_cuda_kernel *kernel, int form, kiln_packer pack);

@@ -1,5 +1,5 @@
-/* The tactic for products and convolutions. product_tiles.c proposes tilings, product.c writes the kernel for one, and
- * product_memory.c packs weights and describes inputs to the copy engine. */
+/* The tactic for products and convolutions. product_tiles.c proposes tilings, product.c writes the kernel for one,
+ * product_memory.c knows how factors can be read, and product_weights.c packs them. */
 #pragma once
 
 #include "cuda/matrices.h"
@@ -42,6 +42,11 @@ static inline int kiln_warps_m(const kiln_tiling *t) {
 static inline int64_t kiln_tile_count(const kiln_product_sizes *s, const kiln_tiling *t) {
   return s->batch * kiln_round_up(kiln_ceil_div(s->rows, t->bm), 1 + t->paired) * kiln_ceil_div(s->columns, t->bn);
 }
+/* Then factors are rounded on their way to shared memory: inputs by the copy engine, and weights when they are packed.
+ */
+static inline bool kiln_rounds_to_tf32(const kiln_product_kernel *kernel) {
+  return kernel->matrices.group->anchor->operand_dtype == KILN_FLOAT32 && kernel->tiling.math != KILN_MATH_FMA;
+}
 /* It decides how weights are packed, so it does not depend on the tiling. */
 int kiln_lane_columns(const kiln_matrices *m, const int64_t *likely);
 int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling);
@@ -58,4 +63,7 @@ kiln_loader kiln_a_loader(const kiln_matrices *m);
 kiln_loader kiln_b_loader(const kiln_matrices *m);
 bool kiln_allows_tensor_map(const kiln_matrices *m);
 void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, void *address, cuda_tensor_map *out_map);
+
+/* ---- product_weights.c */
+
 void kiln_product_load(kiln_workshop *shop, kiln_kernel *kernel);

@@ -1,5 +1,4 @@
-#include <string.h>
-
+/* How the factors of a product can be read. */
 #include "cuda/product.h"
 
 static kiln_dtype operand_dtype(const kiln_matrices *m) { return m->group->anchor->operand_dtype; }
@@ -15,12 +14,6 @@ kiln_loader kiln_b_loader(const kiln_matrices *m) {
   if (m->b->constant && !m->b_batch.count) return KILN_PREPACKED;
   return kiln_is_chunked(m->b, m->b_depth.at[m->b_depth.count - 1], kiln_chunk_length(m)) ? KILN_BY_CHUNK
                                                                                           : KILN_BY_ELEMENT;
-}
-
-/* Then factors are rounded on their way to shared memory: the copy engine does so for inputs, and `pack` for weights.
- */
-static bool is_tf32(const kiln_product_kernel *kernel) {
-  return operand_dtype(&kernel->matrices) == KILN_FLOAT32 && kernel->tiling.math != KILN_MATH_FMA;
 }
 
 /* ---- Tensor maps */
@@ -66,7 +59,7 @@ void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, v
     dims[i] = (uint64_t)kiln_size_value(m->a->shape.dims[i], sizes);
     pitches[i] = (uint64_t)kiln_size_value(m->a->layout.strides[i], sizes) * bytes;
   }
-  int type = bytes == 2 ? CUDA_MAP_UINT16 : is_tf32(product) ? CUDA_MAP_TFLOAT32 : CUDA_MAP_UINT32;
+  int type = bytes == 2 ? CUDA_MAP_UINT16 : kiln_rounds_to_tf32(product) ? CUDA_MAP_TFLOAT32 : CUDA_MAP_UINT32;
   uint32_t step = (uint32_t)(KILN_STEP_BYTES / bytes), rows = (uint32_t)product->tiling.bm;
   if (m->windowed) {
     const kiln_window *window = &m->group->window;
@@ -84,48 +77,4 @@ void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, v
   KILN_CUDA(cuTensorMapEncodeTiled, out_map, type, 2, address,
             (uint64_t[]){dims[m->a_depth], (uint64_t)kiln_extent(&m->a->shape, m->rows, sizes)}, &pitch,
             (uint32_t[]){step, rows}, (uint32_t[]){1, 1}, 0, CUDA_MAP_SWIZZLE_128_BYTES, CUDA_MAP_PROMOTE_128_BYTES, 0);
-}
-
-/* ---- Weights, as kernels/product_layout.cuh lays out a stage. The form does not depend on the tiling. */
-
-static void pack_row(char *to, int64_t row, const char *from, int64_t bytes) {
-  for (int64_t chunk = 0; chunk * 16 < KILN_MIN(bytes, KILN_STEP_BYTES); chunk++)
-    memcpy(to + (chunk ^ row % 8) * 16, from + chunk * 16, (size_t)KILN_MIN(bytes - chunk * 16, 16));
-}
-
-static void round_to_tf32(uint32_t *numbers, size_t count) {
-  enum { EXPONENT = 0x7F800000, DROPPED = 1 << 13 };
-  for (size_t i = 0; i < count; i++)
-    if ((numbers[i] & EXPONENT) != EXPONENT) numbers[i] = (numbers[i] + DROPPED / 2) & ~(DROPPED - 1U);
-}
-
-static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
-  const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
-  kiln_axes order = m->b_columns;
-  for (int i = 0; i < m->b_depth.count; i++) order.at[order.count++] = m->b_depth.at[i];
-  const char *weights = kiln_arrange_weights(arena, m->b, order, operand_dtype(m));
-  int64_t columns = kiln_extent(&m->b->shape, m->b_columns, NULL) / m->groups, rows = kiln_round_up(columns, 16);
-  int64_t row_bytes = kiln_extent(&m->b->shape, m->b_depth, NULL) * (int64_t)kiln_dtype_bytes(operand_dtype(m));
-  int64_t steps = kiln_product_fixed_steps(m), lane = ((const kiln_product_kernel *)kernel)->lane_columns;
-
-  /* A tile that hangs over the last column reads on into the next step, and at the very end into this margin. */
-  size_t size = (size_t)(m->groups * steps * rows + KILN_WIDEST_TILE) * KILN_STEP_BYTES;
-  char *packed = kiln_allocate(arena, size, 1);
-  for (int64_t group = 0; group < m->groups; group++) {
-    for (int64_t row = 0; row < rows; row++) {
-      int64_t column = row / (4 * lane) * (4 * lane) + row % 8 / 2 * lane + row % (4 * lane) / 8 * 2 + row % 2;
-      for (int64_t step = 0; step < steps && column < columns; step++)
-        pack_row(packed + ((group * steps + step) * rows + row) * KILN_STEP_BYTES, row,
-                 weights + (group * columns + column) * row_bytes + step * KILN_STEP_BYTES,
-                 row_bytes - step * KILN_STEP_BYTES);
-    }
-  }
-  if (is_tf32((const kiln_product_kernel *)kernel)) round_to_tf32((uint32_t *)packed, size / sizeof(uint32_t));
-  return (kiln_bytes){packed, size};
-}
-
-void kiln_product_load(kiln_workshop *shop, kiln_kernel *kernel) {
-  const kiln_matrices *m = &((const kiln_product_kernel *)kernel)->matrices;
-  int form = (2 * m->groups + m->channels_first) * 2 + (((const kiln_product_kernel *)kernel)->lane_columns == 8);
-  if (kernel->packed_accesses) kiln_load_weights(shop, (kiln_cuda_kernel *)kernel, form, pack);
 }

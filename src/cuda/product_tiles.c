@@ -96,7 +96,7 @@ static void add(const search *s, kiln_tiling t, int budget) {
   while (t.stages >= least && kiln_product_shared_bytes(&t) > budget) t.stages--;
   int sums = t.bm * t.bn / (32 * kiln_warps_m(&t) * t.warps_n);
   int registers =
-      KILN_MAX(sums + (t.math == KILN_MATH_WGMMA ? 36 : 64), t.a_loader == KILN_BY_ELEMENT ? t.bm / 2 + 48 : 0);
+      KILN_MAX(sums + (t.math == KILN_MATH_WGMMA ? 32 : 64), t.a_loader == KILN_BY_ELEMENT ? t.bm / 2 + 48 : 0);
   if (t.stages < least || sums > 128 || registers * kiln_round_up(threads, 128) * KILN_MAX(t.resident, 1) > 65536)
     return;
 
@@ -124,11 +124,11 @@ static void add_schedules(const search *s, kiln_tiling t) {
 }
 
 static void add_tiles(const search *s, kiln_tiling t) {
-  static const int heights[] = {16, 32, 64, 128, 256}, widths[] = {16, 32, 48, 64, 80, 96, 128, 160, 192, 256};
+  static const int heights[] = {16, 32, 64, 128, 192, 256}, widths[] = {16, 32, 48, 64, 80, 96, 128, 160, 192, 256};
   bool wgmma = t.math == KILN_MATH_WGMMA;
   for (const int *height = heights; height < heights + KILN_COUNT(heights); height++) {
     if (wgmma ? *height < 64 : *height > 128) continue;
-    if (*height > (wgmma ? 64 : 32) && *height >= 2 * s->sizes.rows) break;
+    if (*height > (wgmma ? 64 : 32) && height[-1] >= s->sizes.rows) break;
     for (const int *width = widths; width < widths + KILN_COUNT(widths); width++) {
       if (width > widths && width[-1] >= s->sizes.columns) break;
       t.bm = *height, t.bn = *width;

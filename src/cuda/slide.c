@@ -89,7 +89,8 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   return kiln_source_end(source, "slide", config->at[THREADS]);
 }
 
-static kiln_bytes pack(kiln_arena *arena, const kiln_cuda_kernel *kernel) {
+static kiln_bytes pack(kiln_arena *arena, kiln_threads *threads, const kiln_cuda_kernel *kernel) {
+  (void)threads;
   const kiln_group *group = kernel->base.group;
   const kiln_access *weights = &group->accesses.at[1];
   kiln_axes order = kiln_axes_between(1, weights->shape.rank);

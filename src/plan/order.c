@@ -25,13 +25,13 @@ static void wait_for(const kiln_order *order, int step, int earlier) {
 
 kiln_order *kiln_order_create(kiln_arena *arena, const kiln_schedule *schedule, const kiln_stage *stage,
                               const bool *runs, const int64_t *sizes) {
-  int count = stage->steps.count, words = (count + 63) / 64, alone = -1, previous = -1;
+  int count = stage->steps.count, words = (count + 63) / 64, alone = -1;
   if (count > MOST_STEPS) return NULL;
   kiln_order *order = KILN_NEW(arena, kiln_order, 1);
   *order = (kiln_order){count, words, KILN_NEW(arena, uint64_t, (size_t)count * (size_t)words)};
   /* Each element of a buffer is written once, before any read of it; so readers wait for writers, and that is all. */
   KILN_LIST(int) *writers = kiln_allocate(arena, (size_t)schedule->buffers.count, sizeof *writers);
-  bool branches = false;
+  int *depths = KILN_NEW(arena, int, count), launched = 0, longest = 0;
   for (int step = 0; step < count; step++) {
     const kiln_group *group = stage->steps.at[step].group;
     if (!runs[step]) continue;
@@ -47,10 +47,14 @@ kiln_order *kiln_order_create(kiln_arena *arena, const kiln_schedule *schedule, 
         KILN_EACH(writer, writers[group->accesses.at[i].buffer]) wait_for(order, step, *writer);
     for (int i = 0; i < group->accesses.count; i++)
       if (written >> i & 1) KILN_PUSH(arena, writers[group->accesses.at[i].buffer], step);
-    branches |= previous >= 0 && !kiln_set_has(kiln_ancestors(order, step), previous);
-    previous = step;
+    for (int earlier = 0; earlier < step; earlier++)
+      if (kiln_set_has(kiln_ancestors(order, step), earlier)) depths[step] = KILN_MAX(depths[step], depths[earlier]);
+    depths[step]++;
+    longest = KILN_MAX(longest, depths[step]);
+    launched++;
   }
-  return branches ? order : NULL;
+  /* Branches make a graph slower to launch and to patch: by 3% for BERT on an H200, where they save one step in 40. */
+  return 10 * longest <= 9 * launched ? order : NULL;
 }
 
 int kiln_order_parents(kiln_arena *scratch, const kiln_order *order, int step, int *out_parents) {

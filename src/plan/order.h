@@ -10,7 +10,7 @@ typedef struct {
 
 /* Each step waits for the writers of what it reads. One that moves so much memory that it fills the device alone runs
  * alone, so large shapes need no more memory than in a single line. `runs` says which steps are launched. Returns NULL
- * if the order is a single line anyway, or the stage is too long to be worth it. */
+ * if the order is nearly a single line anyway, or the stage is too long to be worth it. */
 kiln_order *kiln_order_create(kiln_arena *arena, const kiln_schedule *schedule, const kiln_stage *stage,
                               const bool *runs, const int64_t *sizes);
 
