@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tensorkiln
-from support import Random, assert_outputs_close, i64, parse, run_onnxruntime
+from support import Random, assert_outputs_close, f32, i64, parse, run_onnxruntime
 
 random = Random(0)
 
@@ -26,6 +26,13 @@ def test_a_shape_input_whose_length_only_a_node_implies(target):
 def test_a_model_that_is_valid_only_for_an_empty_input(target):
     model = parse(17, "(float[N, 2] a, float[0, 3] b) => (float[N, 5] y) { y = Concat<axis = 1>(a, b) }")
     check(model, target, {"a": random.floats(0, 2), "b": random.floats(0, 3)})
+
+
+def test_a_norm_of_a_shape_that_is_read_from_data(target):
+    text = """(float[8] x, float[2] dims) => (float[?, ?] y) {
+        shape = Cast<to = 7>(dims) rows = Reshape(x, shape) y = LayerNormalization(rows, scale)
+    }"""
+    check(parse(17, text, scale=random.floats(4)), target, {"x": random.floats(8), "dims": f32([2, 4])})
 
 
 def chain(length, link, **initializers):

@@ -72,7 +72,8 @@ const bool *kiln_requirement_inputs(const kiln_solver *solver, const kiln_model 
 void kiln_symbols_from_inputs(const kiln_size_pool *pool, const kiln_tensor *inputs, int64_t *out_symbols) {
   for (int i = 0; i < kiln_symbol_count(pool); i++) {
     const kiln_symbol *symbol = kiln_symbol_at(pool, i);
-    if (symbol->kind == KILN_SYMBOL_LATE) out_symbols[i] = symbol->least;
+    /* Tactics take a late size's stand-in as likely, so it must not be the INT64_MIN that bounds one read from data. */
+    if (symbol->kind == KILN_SYMBOL_LATE) out_symbols[i] = KILN_MIN(KILN_MAX(symbol->least, 0), symbol->most);
     else if (symbol->kind == KILN_SYMBOL_AXIS) out_symbols[i] = inputs[symbol->input].shape[symbol->index];
     else out_symbols[i] = kiln_input_element(&inputs[symbol->input], symbol->index);
   }
