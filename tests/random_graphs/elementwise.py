@@ -29,9 +29,11 @@ def activate(g, x):
         root = g.choice([2**0.5, 2**0.5, 1.5])
         curve = g.op("Erf", g.op("Div", x, number(root)) if g.chance(0.5) else g.binary("Mul", x, number(1 / root)))
     else:
-        cube = g.op("Pow", x, number(3)) if g.chance(0.5) else g.binary("Mul", g.op("Mul", x, x), x)
+        size = 2 * x.size
+        op, factors = ("Pow", [x, number(3)]) if g.chance(0.5) else ("Mul", [g.op("Mul", x, x, size=size**2), x])
+        cube = g.binary(op, *factors, size=size**3)
         inner = g.binary("Add", x, g.binary("Mul", cube, number(g.choice([0.044715, 0.044715, 0.06]))))
-        curve = g.op("Tanh", g.binary("Mul", inner, number((2 / math.pi) ** 0.5)))
+        curve = g.op("Tanh", g.binary("Mul", inner, number((2 / math.pi) ** 0.5)), size=1.0)
     a, b, c = g.sample([x, g.binary("Add", curve, number(1)), number(g.choice([0.5, 0.5, 0.25]))], 3)
     return g.binary("Mul", g.binary("Mul", a, b), c)
 
