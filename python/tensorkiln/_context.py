@@ -205,9 +205,10 @@ def _check_output(name: str, view: View, info: TensorInfo) -> None:
 
 
 def _check_overlap(outputs: dict[str, View], inputs: list[View]) -> None:
-    others = list(inputs)
+    spans = [(view.address, view.address + view.nbytes) for view in inputs] if outputs else []
     for name, view in outputs.items():
-        for other in others:
-            if max(view.address, other.address) < min(view.address + view.nbytes, other.address + other.nbytes):
+        start, end = view.address, view.address + view.nbytes
+        for other_start, other_end in spans:
+            if start < other_end and other_start < end and start < end and other_start < other_end:
                 raise Error(f"output {name!r} shares memory with an input or another output; give it its own array")
-        others.append(view)
+        spans.append((start, end))

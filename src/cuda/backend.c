@@ -214,5 +214,6 @@ const kiln_backend kiln_cuda_backend = {
     .queue_mark = queue_mark,
     .queue_milliseconds_between = queue_milliseconds_between,
     .record = kiln_cuda_record,
+    .prime = kiln_cuda_prime,
     .replay = kiln_cuda_replay,
 };

@@ -65,5 +65,6 @@ extern const kiln_tactic kiln_cuda_map, kiln_cuda_product, kiln_cuda_attention, 
 
 kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count,
                                  const kiln_parents *parents);
+void kiln_cuda_prime(kiln_queue *queue, kiln_recording *recording, void *const *slots);
 void kiln_cuda_replay(kiln_queue *queue, kiln_recording *recording, void *const *slots);
 bool kiln_cuda_is_capturing(kiln_queue *queue);

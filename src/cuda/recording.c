@@ -21,6 +21,8 @@ struct kiln_recording {
   KILN_LIST(node) nodes;
   KILN_LIST(int) slots; /* that any call uses */
   void **addresses;     /* of those, as the graph has them */
+  const kiln_parents *parents;
+  void **last_of_call; /* while the graph is built */
   void *graph, *executable;
   bool current;
 };
@@ -87,22 +89,23 @@ static void destroy_graph(void *resource) {
 
 static bool has_dependent_launch(const kiln_queue *queue) { return kiln_gpu(queue->device)->arch >= 90; }
 
-static void build_graph(kiln_arena *arena, kiln_recording *recording, const kiln_queue *queue,
-                        const kiln_parents *parents) {
+static void build_graph(kiln_recording *recording, const kiln_queue *queue) {
   cuda_edge edge = {0};
   if (has_dependent_launch(queue))
     edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
+  destroy_graph(recording); /* of an attempt that failed */
+  recording->graph = NULL;
   KILN_CUDA(cuGraphCreate, &recording->graph, 0);
-  const kiln_call *calls = recording->nodes.at[0].call;
-  void **last_of_call = KILN_NEW(arena, void *, recording->nodes.count);
+  void **last_of_call = recording->last_of_call;
   KILN_EACH(n, recording->nodes) {
     KILN_CUDA(cuGraphAddKernelNode, &n->handle, recording->graph, NULL, 0, &n->launch);
-    ptrdiff_t number = n->call - calls;
-    if (parents && !last_of_call[number])
-      KILN_EACH(parent, parents[number])
-        KILN_CUDA(cuGraphAddDependencies, recording->graph, &last_of_call[*parent], &n->handle, &edge, 1);
-    else if (n != recording->nodes.at)
+    n->patched = true;
+    ptrdiff_t number = n->call - recording->nodes.at[0].call;
+    if (n != recording->nodes.at && (!recording->parents || n[-1].call == n->call))
       KILN_CUDA(cuGraphAddDependencies, recording->graph, &n[-1].handle, &n->handle, &edge, 1);
+    else if (recording->parents)
+      KILN_EACH(parent, recording->parents[number])
+        KILN_CUDA(cuGraphAddDependencies, recording->graph, &last_of_call[*parent], &n->handle, &edge, 1);
     last_of_call[number] = n->handle;
   }
   KILN_CUDA(cuGraphInstantiateWithFlags, &recording->executable, recording->graph, 0);
@@ -121,9 +124,13 @@ kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kil
   recording->addresses = KILN_NEW(arena, void *, recording->slots.count);
   link_weights(recording);
   kiln_arena_defer(arena, destroy_graph, recording);
-  if (recording->nodes.count > 1) build_graph(arena, recording, queue, parents);
+  recording->parents = parents;
+  recording->last_of_call = KILN_NEW(arena, void *, count);
   return recording;
 }
+
+/* The caller's addresses are not known before the first run. */
+static bool is_known(kiln_address address, void *const *slots) { return !address.slot || slots[address.slot]; }
 
 static void set_addresses(node *n, void *const *slots) {
   const kiln_cuda_kernel *kernel = kernel_of(n->call);
@@ -134,7 +141,7 @@ static void set_addresses(node *n, void *const *slots) {
     void *address = kiln_address_in(n->call->addresses[i], slots);
     if (n->addressed && tensors[i] == address) continue;
     n->patched = false;
-    if (!i && kernel->encode)
+    if (!i && kernel->encode && is_known(n->call->addresses[0], slots))
       kernel->encode(kernel, ((const kiln_cuda_launch *)n->call->state)->sizes, address, n->map);
     tensors[i] = address;
   }
@@ -170,12 +177,21 @@ static void patch(kiln_recording *recording, void *const *slots) {
   recording->current = true;
 }
 
+/* The graph is made with every address that is known, because a node that was ever patched stays slower to launch: by
+ * 5% in all for BERT and ViT on an H200. */
+void kiln_cuda_prime(kiln_queue *queue, kiln_recording *recording, void *const *slots) {
+  if (recording->executable || recording->nodes.count < 2) return;
+  KILN_EACH(n, recording->nodes) set_addresses(n, slots);
+  build_graph(recording, queue);
+}
+
 void kiln_cuda_replay(kiln_queue *base, kiln_recording *recording, void *const *slots) {
   const kiln_cuda_queue *queue = (kiln_cuda_queue *)base;
-  if (!recording->executable || kiln_cuda_is_capturing(base)) {
+  if (recording->nodes.count < 2 || kiln_cuda_is_capturing(base)) {
     launch_directly(queue, recording, slots);
     return;
   }
+  kiln_cuda_prime(base, recording, slots);
   patch(recording, slots);
   KILN_CUDA(cuGraphLaunch, recording->executable, queue->stream);
 }

@@ -162,6 +162,8 @@ struct kiln_backend {
    * only that much of the order must be kept. */
   kiln_recording *(*record)(kiln_arena *arena, kiln_queue *queue, const kiln_call *calls, int count,
                             const kiln_parents *parents);
+  /* Does now what the first replay would have to allocate for, with the addresses known so far. May be NULL. */
+  void (*prime)(kiln_queue *queue, kiln_recording *recording, void *const *slots);
   /* The slots' addresses may differ from one replay to the next. */
   void (*replay)(kiln_queue *queue, kiln_recording *recording, void *const *slots);
 };

@@ -209,7 +209,11 @@ const kiln_binding *kiln_execution_bind(kiln_execution *execution) {
   kiln_frame *frame = execution->frame;
   frame->slots[KILN_SLOT_PER_SHAPE] = obtain_binding(execution, frame, -1)->per_shape_memory;
   const kiln_binding *binding = prepare_stage(execution, frame, 0);
-  if (!execution->runner->lent_scratch.address) scratch_for(execution, frame, 0, binding->scratch_bytes);
+  kiln_runner *runner = execution->runner;
+  void *lent = runner->lent_scratch.address;
+  frame->slots[KILN_SLOT_SCRATCH] = lent ? lent : scratch_for(execution, frame, 0, binding->scratch_bytes);
+  if (binding->recording && runner->device->backend->prime)
+    runner->device->backend->prime(runner->queue, binding->recording, frame->slots);
   return binding;
 }
 

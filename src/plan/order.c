@@ -53,7 +53,7 @@ kiln_order *kiln_order_create(kiln_arena *arena, const kiln_schedule *schedule, 
     longest = KILN_MAX(longest, depths[step]);
     launched++;
   }
-  /* Branches make a graph slower to launch and to patch: by 3% for BERT on an H200, where they save one step in 40. */
+  /* Branches take more memory, which a few short ones do not repay. */
   return 10 * longest <= 9 * launched ? order : NULL;
 }
 
