@@ -84,15 +84,15 @@ has_nvrtc() {
     /sbin/ldconfig -p | grep 'libnvrtc\.so\.1[23] ' >/dev/null
 }
 
-# Code from NVRTC 13 needs driver 580, and code from NVRTC 12 needs 525.
+# Code from NVRTC 13 needs driver 580. The library itself needs 545, for dependent launch in graphs.
 install_nvrtc() {
   local driver wheel='nvidia-cuda-nvrtc==13.0.*'
   driver=$(nvidia-smi --query-gpu=driver_version --format=csv,noheader 2>/dev/null) || driver=
   driver=${driver%%[!0-9]*}
   if [ -z "$driver" ]; then
     echo "GPU: none answers, so engines will run on the CPU."
-  elif [ "$driver" -lt 525 ]; then
-    echo "GPU: driver $driver is too old. Install 525 or newer; until then, use --target=cpu."
+  elif [ "$driver" -lt 545 ]; then
+    echo "GPU: driver $driver is too old. Install 545 or newer; until then, use --target=cpu."
   else
     echo "GPU: driver $driver."
   fi

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 
 #include "samples.h"
 #include "tensor.h"
@@ -36,6 +37,7 @@ const flag_group build_flags = {
         {"--memPoolSize", "workspace:SIZE", "The most temporary memory for any one kernel: 512 (MiB), 64K, 2GiB."},
         {"--builderOptimizationLevel", "N", "How many GPU kernels to time: 0 for none, up to 5. Default 3."},
         {"--timingCacheFile", "FILE", "Take the fastest GPU kernels from this file, and add what is timed now."},
+        {"--tacticSources", "+A,-B", "Accepted from trtexec. Every kernel is TensorKiln's own, so it changes nothing."},
         {"--reference", NULL, "Rewrite and fuse nothing, and run the CPU's plain kernels."},
         {0}}};
 
@@ -56,6 +58,21 @@ static int64_t gpu_architecture(const setting *given) {
   const char *number = given->value + (starts_with(given->value, "sm_") ? 3 : 0);
   text_list parts = split_text(number, '.');
   return parse_integer(given, parts.count == 2 ? append_text(parts.items[0], "", parts.items[1]) : number, 10, 999);
+}
+
+static void check_tactic_sources(const setting *sources) {
+  static const char *const names[] = {"CUBLAS", "CUBLAS_LT", "CUDNN", "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS"};
+  if (!sources) return;
+  text_list items = split_text(sources->value, ',');
+  for (int i = 0; i < items.count; i++) {
+    const char *item = items.items[i];
+    bool known = false;
+    for (int k = 0; k < COUNT_OF(names); k++)
+      known |= (*item == '+' || *item == '-') && !strcasecmp(item + 1, names[k]);
+    if (!known)
+      reject_setting(sources,
+                     "write + or - before CUBLAS, CUBLAS_LT, CUDNN, EDGE_MASK_CONVOLUTIONS or JIT_CONVOLUTIONS");
+  }
 }
 
 static kiln_precision precision(const command_line *line) {
@@ -132,6 +149,7 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
   for (int i = 0; i < COUNT_OF(values); i++) check(kiln_options_set(options, values[i].option, values[i].value));
   const setting *architecture = find_setting(line, "--gpuArch");
   if (architecture) check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, gpu_architecture(architecture)));
+  check_tactic_sources(find_setting(line, "--tacticSources"));
   const setting *timing_cache = find_setting(line, "--timingCacheFile");
   if (timing_cache) check(kiln_options_set_timing_cache(options, timing_cache->value));
   report_to_terminal(options, find_setting(line, "--verbose") != NULL);

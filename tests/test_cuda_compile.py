@@ -66,3 +66,11 @@ def test_every_number_type_compiles():
     body = " ".join(f"t{n} = Cast<to={n}>(x) y{n} = Cast<to=1>(t{n})" for n in numbers)
     total = f"y = Sum({', '.join(f'y{n}' for n in numbers)})"
     assert tactics(compile_for(90, parse(25, f"(float[N] x) => (float[N] y) {{ {body} {total} }}"))) == {"map"}
+
+
+@pytest.mark.parametrize(("after", "products"), [("Transpose", 1), ("Relu", 2)])
+def test_products_of_one_input_merge_if_their_results_are_only_viewed(after, products):
+    body = f"p = MatMul(x, u) q = Add(p, b) y = {after}(q) r = MatMul(x, v) z = {after}(r)"
+    weights = {"u": np.eye(16, 8, dtype="f4"), "v": np.eye(16, 24, dtype="f4"), "b": np.arange(8, dtype="f4")}
+    engine = compile_for(90, parse(18, f"(float[5,16] x) => (float[] y, float[] z) {{ {body} }}", **weights))
+    assert sum(group["tactic"] == "product" for group in json.loads(engine.describe("json"))["groups"]) == products

@@ -118,3 +118,10 @@ def test_processes_can_share_the_caches(kiln, tmp_path, monkeypatch):
 def test_an_optimization_level_out_of_range_is_refused():
     with pytest.raises(tensorkiln.Error, match="optimization level cannot be 6; use 0 to 5"):
         tensorkiln.build(SMALL, target="cpu", optimization_level=6)
+
+
+def test_tactic_sources_are_checked_and_change_nothing(kiln, tmp_path):
+    onnx.save(SMALL, tmp_path / "model.onnx")
+    plain = kiln("inspect", tmp_path / "model.onnx", "--target=cpu").stdout
+    assert kiln("inspect", tmp_path / "model.onnx", "--target=cpu", "--tacticSources=-cudnn,+CUBLAS_LT").stdout == plain
+    assert "write + or -" in kiln("inspect", tmp_path / "model.onnx", "--tacticSources=CUDNN", status=2).stderr

@@ -97,7 +97,6 @@ static double measure_widened(void *user, const bool *wide) {
   g->builds++;
   kiln_arena *scratch = kiln_arena_create(g->arena);
   kiln_options *options = kiln_trial_options(scratch, g->engine);
-  options->optimization_level = 0;
   for (int i = 0; i < g->suspects.count; i++)
     if (wide[i]) kiln_options_widen(options, g->suspects.at[i].node->label, "a trial");
   double error = measure_engine(g, kiln_trial_engine(scratch, g->engine, g->engine->model, options));
@@ -221,6 +220,7 @@ static void run_guard(kiln_arena *scratch, void *user) {
 
   g->milliseconds[0] = g->milliseconds[1] = time_engine(g);
   kiln_options *options = kiln_trial_options(scratch, g->engine);
+  options->optimization_level = g->engine->options->optimization_level; /* This one is the result. */
   KILN_EACH(suspect, g->suspects) {
     if (suspect->evidence) kiln_options_widen(options, suspect->node->label, suspect->evidence);
     else if (suspect->peak > FLOAT16_NEAR_LARGEST)

@@ -8,6 +8,7 @@ kiln_options *kiln_trial_options(kiln_arena *arena, const kiln_engine *subject) 
   kiln_options *options = kiln_options_copy(arena, subject->options);
   options->target = kiln_engine_target(subject);
   options->reporter = (kiln_reporter){0};
+  options->optimization_level = 0; /* A trial runs once or twice. It still takes what has been tuned already. */
   return options;
 }
 
