@@ -193,6 +193,11 @@ static kiln_remedy add_pins(kiln_arena *arena, const kiln_case *c, const kiln_fi
 }
 
 kiln_remedy kiln_find_remedy(kiln_arena *arena, const kiln_case *c, const kiln_finding *finding) {
+  /* These come before the check of float32, whose engine shares few kernels with this one and is slow to compile. */
+  kiln_remedy remedy = omit_a_flag(arena, c);
+  if (!remedy.advice) remedy = pin_norms(arena, c, finding);
+  if (remedy.advice) return remedy;
+
   kiln_options *wide = kiln_trial_options(arena, c->engine);
   kiln_recipe_set_float32(arena, &wide->recipe);
   wide->recipe.tf32 = false;
@@ -201,9 +206,7 @@ kiln_remedy kiln_find_remedy(kiln_arena *arena, const kiln_case *c, const kiln_f
                          "No flag helps, as float32 fails too. Either the model magnifies rounding there, and needs a "
                          "wider tolerance, or TensorKiln is at fault: --reduce=DIR writes a case to report.",
                          NAN};
-  kiln_remedy remedy = omit_a_flag(arena, c);
-  if (!remedy.advice) remedy = pin_norms(arena, c, finding);
-  if (!remedy.advice) remedy = add_pins(arena, c, finding);
+  remedy = add_pins(arena, c, finding);
   if (!remedy.advice) remedy = omit_rules(arena, c);
   if (remedy.advice) return remedy;
   return (kiln_remedy){kiln_sprintf(arena, "--maxError=%g", c->tolerance),
