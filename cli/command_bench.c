@@ -131,7 +131,7 @@ static void bench(const command_line *line) {
   make_up_inputs(&inputs);
   kiln_context *context = create_context(&inputs);
   benchmark b = {&inputs, time_context(context, &inputs, plan)};
-  if (streams) b.streams = time_streams(&inputs, streams, plan);
+  if (streams) b.streams = time_streams(&inputs, (stream_plan){streams}, plan);
   report(line, context, b);
 }
 

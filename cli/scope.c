@@ -82,7 +82,7 @@ char *copy_text(const char *text, size_t length) { return memcpy(allocate(length
 void fail(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_message("error: ", format, arguments);
+  print_message(MESSAGE_ERROR, format, arguments);
   va_end(arguments);
   end_scope(EXIT_FAILED);
 }
@@ -90,7 +90,7 @@ void fail(const char *format, ...) {
 void fail_usage(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_message("error: ", format, arguments);
+  print_message(MESSAGE_ERROR, format, arguments);
   va_end(arguments);
   end_scope(EXIT_USAGE);
 }

@@ -12,27 +12,44 @@ enum { PHASE_COLUMNS = 24, BAR_COLUMNS = 30 };
 
 static char shown_bar[96]; /* empty while no bar is on the screen */
 
-void print_message(const char *label, const char *format, va_list arguments) {
-  char *text;
-  if (vasprintf(&text, format, arguments) < 0) text = NULL;
+static void write_plainly(message_level level, bool from_library, const char *text) {
+  (void)from_library;
+  fprintf(stderr, "kiln: %s%s\n",
+          level == MESSAGE_ERROR     ? "error: "
+          : level == MESSAGE_WARNING ? "warning: "
+                                     : "",
+          text);
+}
+
+static message_writer current_writer = write_plainly;
+
+void set_message_writer(message_writer writer) { current_writer = writer; }
+
+/* Takes `text`, which is NULL if memory ran out. */
+static void deliver(message_level level, bool from_library, char *text) {
   flockfile(stderr);
   clear_progress();
-  fprintf(stderr, "kiln: %s%s\n", label, text ? mask_control_characters(text) : "out of memory");
+  current_writer(level, from_library, text ? mask_control_characters(text) : "out of memory");
   funlockfile(stderr);
   free(text);
+}
+
+void print_message(message_level level, const char *format, va_list arguments) {
+  char *text;
+  deliver(level, false, vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
 void print_note(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_message("", format, arguments);
+  print_message(MESSAGE_NOTE, format, arguments);
   va_end(arguments);
 }
 
 void print_warning(const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
-  print_message("warning: ", format, arguments);
+  print_message(MESSAGE_WARNING, format, arguments);
   va_end(arguments);
 }
 
@@ -70,14 +87,16 @@ static int on_progress(void *user, const char *phase, int64_t done, int64_t tota
   return 0;
 }
 
-static void log_warnings(void *user, kiln_log_level level, const char *message) {
+static void log_everything(void *user, kiln_log_level level, const char *message) {
   (void)user;
-  if (level == KILN_LOG_WARNING) print_warning("%s", message);
+  deliver(level == KILN_LOG_WARNING ? MESSAGE_WARNING
+          : level == KILN_LOG_INFO  ? MESSAGE_NOTE
+                                    : MESSAGE_DETAIL,
+          true, strdup(message));
 }
 
-static void log_everything(void *user, kiln_log_level level, const char *message) {
-  if (level == KILN_LOG_WARNING) log_warnings(user, level, message);
-  else print_note("%s", message);
+static void log_warnings(void *user, kiln_log_level level, const char *message) {
+  if (level == KILN_LOG_WARNING) log_everything(user, level, message);
 }
 
 void report_to_terminal(kiln_options *options, bool verbose) {

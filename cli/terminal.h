@@ -5,7 +5,14 @@
 
 #include "scope.h"
 
-void print_message(const char *label, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
+typedef enum { MESSAGE_ERROR, MESSAGE_WARNING, MESSAGE_NOTE, MESSAGE_DETAIL } message_level;
+
+/* Writes one message, which has no final newline. */
+typedef void (*message_writer)(message_level level, bool from_library, const char *text);
+/* Replaces the usual "kiln: ..." on stderr. */
+void set_message_writer(message_writer writer);
+
+void print_message(message_level level, const char *format, va_list arguments) __attribute__((format(printf, 2, 0)));
 void print_note(const char *format, ...) PRINTF_LIKE(1);
 void print_warning(const char *format, ...) PRINTF_LIKE(1);
 

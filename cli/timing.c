@@ -17,14 +17,17 @@ double now_milliseconds(void) {
   return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+void sleep_milliseconds(double milliseconds) {
+  nanosleep(&(struct timespec){(time_t)(milliseconds / 1e3), (long)(1e6 * fmod(milliseconds, 1e3))}, NULL);
+}
+
 static int compare_times(const void *first, const void *second) {
   double a = *(const double *)first, b = *(const double *)second;
   return (a > b) - (a < b);
 }
 
-/* The least time that `percent` of the runs stay within. */
-static double percentile(const double *sorted, size_t count, size_t percent) {
-  return sorted[(count * percent + 99) / 100 - 1];
+double percentile(const double *sorted, size_t count, double percent) {
+  return sorted[(size_t)fmax(ceil((double)count * percent / 100), 1) - 1];
 }
 
 statistics summarize_times(double *times, size_t count) {
@@ -109,7 +112,7 @@ static statistics time_copies(const transfer *pairs, int count, kiln_memory dest
   return summarize_times(times, TRANSFER_REPEATS);
 }
 
-static transfer *make_inputs_resident(kiln_context *context, const input_set *inputs) {
+static transfer *make_resident(kiln_context *context, const input_set *inputs) {
   transfer *pairs = allocate(inputs->count, sizeof *pairs);
   for (int i = 0; i < inputs->count; i++) {
     kiln_tensor resident = inputs->tensors[i];
@@ -123,8 +126,12 @@ static transfer *make_inputs_resident(kiln_context *context, const input_set *in
     check(kiln_context_set_input(context, i, &resident));
   }
   copy_all(pairs, inputs->count, KILN_MEMORY_DEVICE);
+  for (int i = 0; i < kiln_engine_output_count(inputs->engine); i++)
+    check(kiln_context_set_output(context, i, NULL, 0, KILN_MEMORY_DEVICE));
   return pairs;
 }
+
+void keep_on_device(kiln_context *context, const input_set *inputs) { make_resident(context, inputs); }
 
 static statistics time_output_copies(const kiln_context *context, const kiln_engine *engine) {
   int count = kiln_engine_output_count(engine);
@@ -139,9 +146,7 @@ static statistics time_output_copies(const kiln_context *context, const kiln_eng
 }
 
 timing time_context(kiln_context *context, const input_set *inputs, timing_plan plan) {
-  const transfer *input_pairs = make_inputs_resident(context, inputs);
-  for (int i = 0; i < kiln_engine_output_count(inputs->engine); i++)
-    check(kiln_context_set_output(context, i, NULL, 0, KILN_MEMORY_DEVICE));
+  const transfer *input_pairs = make_resident(context, inputs);
   check(kiln_context_run(context));
   run_until(context, "warming up", 0, plan.warm_up_milliseconds);
   time_list runs = run_until(context, "timing", plan.iterations, plan.milliseconds);

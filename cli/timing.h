@@ -4,11 +4,14 @@
 #include "inputs.h"
 
 double now_milliseconds(void);
+void sleep_milliseconds(double milliseconds);
 
 typedef struct {
   double min, median, mean, p90, p95, p99, max;
 } statistics;
 
+/* The least of the sorted times that `percent` of them stay within. */
+double percentile(const double *sorted, size_t count, double percent);
 /* Sorts the times, of which there is at least one. */
 statistics summarize_times(double *times, size_t count);
 
@@ -30,6 +33,9 @@ typedef struct {
 
 /* Moves the inputs and outputs of `context`, which is bound to `inputs`, to the device, and times it there. */
 timing time_context(kiln_context *context, const input_set *inputs, timing_plan plan);
+
+/* Makes the inputs and outputs of `context`, which is bound to `inputs`, stay on the device. */
+void keep_on_device(kiln_context *context, const input_set *inputs);
 
 /* Pinned memory that belongs to the innermost scope, with a copy of `contents` unless that is NULL. */
 void *pinned_memory(const kiln_engine *engine, const void *contents, size_t bytes);

@@ -26,8 +26,8 @@ static void write_name(json_writer *json, const char *kind, int process, int tra
 }
 
 /* Both ends are rounded to whole nanoseconds, so that rounding never makes neighbours overlap. */
-static void write_run(json_writer *json, int process, int track, run_span run) {
-  double start = round(1e6 * run.start), end = round(1e6 * (run.start + run.duration));
+static void write_run(json_writer *json, int process, int track, kiln_run_moments run) {
+  double start = round(1e6 * run.start), end = round(1e6 * run.end);
   begin_event(json, "X", "run", process, track);
   json_verbatim(json, "ts", format_text("%.3f", start / 1e3));
   json_verbatim(json, "dur", format_text("%.3f", fmax(end - start - 1, 0) / 1e3));
@@ -38,7 +38,7 @@ static void write_runs(json_writer *json, const timing *runs) {
   write_name(json, "process_name", PROCESS_RUNS, 0, "Runs, back to back");
   double start = 0;
   for (int64_t i = 0; i < runs->iterations && i < MOST_RUNS_IN_A_TRACK; i++) {
-    write_run(json, PROCESS_RUNS, 0, (run_span){start, runs->times[i]});
+    write_run(json, PROCESS_RUNS, 0, (kiln_run_moments){.start = start, .end = start + runs->times[i]});
     start += runs->times[i];
   }
 }

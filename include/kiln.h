@@ -311,6 +311,16 @@ KILN_API kiln_status kiln_context_run(kiln_context *context);
  * the copies of any tensor in host memory. */
 KILN_API kiln_status kiln_context_time(kiln_context *context, int count, double *out_milliseconds);
 
+/* The moments of one run, in milliseconds from the start of the call that timed it. */
+typedef struct {
+  double enqueue_start, enqueue_end; /* by the host's clock */
+  double start, compute_start, compute_end,
+      end; /* by the device's; inputs are copied before computing, outputs after */
+} kiln_run_moments;
+
+/* As kiln_context_time, but tells the copies from the computing. That costs a GPU two more events for each run. */
+KILN_API kiln_status kiln_context_time_phases(kiln_context *context, int count, kiln_run_moments *out_runs);
+
 /* Times each fused group alone over `count` runs, and describes the result; with a count of 0, describes the last
  * result again. Release the text with kiln_free. */
 KILN_API kiln_status kiln_context_time_groups(kiln_context *context, int count, kiln_format format, char **out_text);

@@ -66,6 +66,20 @@ def test_groups_know_which_they_follow(kiln, target, tmp_path):
     assert {(a, b) for a, b in edges if a != b} == {("a", "b"), ("a", "c"), ("b", "y"), ("c", "y")}
 
 
+def test_groups_name_the_tensors_between_them(kiln, tmp_path):
+    model = save(
+        tmp_path,
+        "(float[N,16] x) => (float[N,4] y)",
+        "a = MatMul(x, v)  y = MatMul(a, w)",
+        v=RNG.dense(16, 8),
+        w=RNG.dense(8, 4),
+    )
+    first, second = json.loads(kiln("inspect", model, "--json", "--shapes=x:2x16", "--target=cpu").stdout)["groups"]
+    assert [each["name"] for each in first["reads"] + second["writes"]] == ["x", "y"]
+    assert first["writes"] == second["reads"]
+    assert [(each["dtype"], each["shape"][1]) for each in first["writes"]] == [("float32", 8)]
+
+
 # ---- Streams and traces
 
 

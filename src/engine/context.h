@@ -57,7 +57,10 @@ kiln_status kiln_context_call(kiln_context *context, void (*work)(kiln_context *
 /* ---- run.c. These raise. */
 
 void kiln_context_prepare(kiln_context *context);
+/* Launching is sending the inputs, running the execution and receiving the outputs. */
 void kiln_context_launch(kiln_context *context);
+void kiln_context_send(kiln_context *context);
+void kiln_context_receive(kiln_context *context);
 void kiln_context_finish(kiln_context *context);
 
 /* ---- timing.c */

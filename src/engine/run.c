@@ -236,13 +236,21 @@ static void receive_output(kiln_context *context, int index) {
   output->result.data = to;
 }
 
-void kiln_context_launch(kiln_context *context) {
+void kiln_context_send(kiln_context *context) {
   if (context->runner.capturing) check_capturable(context);
   for (int i = 0; i < context->output_count; i++) check_capacity(context, i);
   for (int i = 0; i < context->input_count; i++) send_input(context, i);
-  kiln_execution_run(context->execution);
+}
+
+void kiln_context_receive(kiln_context *context) {
   describe_outputs(context, true);
   for (int i = 0; i < context->output_count; i++) receive_output(context, i);
+}
+
+void kiln_context_launch(kiln_context *context) {
+  kiln_context_send(context);
+  kiln_execution_run(context->execution);
+  kiln_context_receive(context);
 }
 
 void kiln_context_finish(kiln_context *context) {

@@ -351,6 +351,21 @@ static void the_last_timing_of_groups_can_be_described_again(void **state) {
   kiln_context_destroy(context);
 }
 
+static void the_phases_of_runs_follow_each_other(void **state) {
+  (void)state;
+  kiln_context *context = new_context(engine);
+  kiln_run_moments runs[50]; /* more than the device's clock has marks for */
+  assert_ok(set_images(context, 0, 1));
+  assert_failure(kiln_context_time_phases(context, 0, runs), "use 1 or more");
+  assert_failure(kiln_context_time_phases(context, 1, NULL), "NULL");
+  assert_ok(kiln_context_time_phases(context, 50, runs));
+  for (const kiln_run_moments *r = runs; r < runs + 50; r++) {
+    assert_true(r->start >= (r == runs ? 0 : r[-1].end) && r->enqueue_end > r->enqueue_start);
+    assert_true(r->start <= r->compute_start && r->compute_start < r->compute_end && r->compute_end <= r->end);
+  }
+  kiln_context_destroy(context);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_engine_describes_its_tensors),
@@ -364,6 +379,7 @@ int main(void) {
       cmocka_unit_test(the_guard_widens_an_engine_in_place),
       cmocka_unit_test(a_verifier_survives_wrong_calls_and_keeps_its_worst_sample),
       cmocka_unit_test(the_last_timing_of_groups_can_be_described_again),
+      cmocka_unit_test(the_phases_of_runs_follow_each_other),
       cmocka_unit_test(a_workspace_limit_is_kept_or_refused),
       cmocka_unit_test(a_build_reports_and_can_be_cancelled_at_every_step),
   };
