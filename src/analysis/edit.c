@@ -77,6 +77,12 @@ static bool *find_needed_nodes(cutting *c, const kiln_source_graph *graph) {
   return kept;
 }
 
+bool *kiln_find_needed_nodes(kiln_arena *arena, const kiln_model *model) {
+  cutting c = {arena, &(kiln_tensors){.arena = arena}, {.arena = arena}};
+  KILN_EACH(output, model->graph.outputs) kiln_names_add(&c.needed, output->name);
+  return find_needed_nodes(&c, &model->graph);
+}
+
 /* A node may be needed for one output while another is given. */
 static kiln_node without_given_outputs(const cutting *c, const kiln_node *node) {
   kiln_node copy = *node;

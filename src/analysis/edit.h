@@ -33,6 +33,8 @@ kiln_port kiln_port_for(const char *name, const kiln_tensor *tensor);
 /* Every name that a node reads, itself or in its subgraphs. */
 kiln_names kiln_node_reads(kiln_arena *arena, const kiln_node *node);
 kiln_names kiln_output_names(kiln_arena *arena, const kiln_model *model);
+/* For each node, whether an output depends on it. */
+bool *kiln_find_needed_nodes(kiln_arena *arena, const kiln_model *model);
 
 /* A copy whose lists of inputs, outputs and nodes may be changed. */
 kiln_model *kiln_model_copy(kiln_arena *arena, const kiln_model *model);

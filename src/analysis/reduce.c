@@ -1,13 +1,6 @@
 /* Cuts a failing model down to a part that still fails by itself, and writes that part with its inputs. */
-#include <dirent.h>
-#include <errno.h>
-#include <sys/stat.h>
-
 #include "analysis/locate.h"
-#include "onnx/onnx.h"
-
-/* Beyond this the weights get a file of their own, as an ONNX file cannot exceed 2 GiB. */
-static const size_t MOST_INLINE_BYTES = (size_t)1 << 30;
+#include "onnx/folder.h"
 
 typedef struct {
   kiln_model *model; /* with the types of its outputs declared */
@@ -111,55 +104,18 @@ static part reduce(kiln_arena *arena, const kiln_case *c, const kiln_finding *fi
   return fine.fails && fine.model->graph.nodes.count < coarse.model->graph.nodes.count ? fine : coarse;
 }
 
-/* ---- Writing */
-
-static void require_empty_folder(const char *folder) {
-  DIR *listing = mkdir(folder, 0777) == 0 || errno == EEXIST ? opendir(folder) : NULL;
-  if (!listing)
-    kiln_raise(KILN_FILE_ERROR, "cannot use '%s' as a folder: %s; name a new one in a folder that exists", folder,
-               strerror(errno));
-  int entries = 0;
-  while (readdir(listing)) entries++;
-  closedir(listing);
-  if (entries > 2) kiln_raise(KILN_FILE_ERROR, "the folder '%s' is not empty; name a new or empty one", folder);
-}
-
-typedef struct {
-  kiln_arena *arena;
-  const char *folder;
-  KILN_LIST(kiln_writer *) writers;
-} batch;
-
-static kiln_writer *add_file(batch *b, const char *name, kiln_bytes contents) {
-  kiln_writer *writer = kiln_writer_create(b->arena, kiln_sprintf(b->arena, "%s/%s", b->folder, name));
-  if (contents.size) kiln_writer_write(writer, contents.data, contents.size);
-  KILN_PUSH(b->arena, b->writers, writer);
-  return writer;
-}
-
-static void write_piece(void *writer, const void *data, size_t size) { kiln_writer_write(writer, data, size); }
-
-static void add_model(batch *b, const kiln_model *model) {
-  size_t bytes = 0;
-  KILN_EACH(weight, model->graph.weights) bytes += (size_t)kiln_weight_count(weight) * kiln_dtype_bytes(weight->dtype);
-  kiln_onnx_external weights = {"model.data"}, *external = bytes > MOST_INLINE_BYTES ? &weights : NULL;
-  add_file(b, "model.onnx", kiln_onnx_write(b->arena, model, external));
-  if (external)
-    kiln_onnx_write_external(b->arena, external, write_piece, add_file(b, weights.location, (kiln_bytes){0}));
-}
-
 int kiln_write_reduced(kiln_arena *scratch, const kiln_case *c, const kiln_finding *finding, const char *folder) {
-  require_empty_folder(folder);
+  kiln_require_empty_folder(folder);
   part p = reduce(scratch, c, finding);
-  batch b = {scratch, folder};
-  add_model(&b, p.model);
+  kiln_folder files = {scratch, folder};
+  kiln_folder_add_model(&files, "model", p.model);
   for (int i = 0; i < p.model->graph.inputs.count; i++) {
     const kiln_port *port = &p.model->graph.inputs.at[i];
     kiln_weight input = {port->name, port->dtype, port->rank, .data = kiln_tensors_find(&p.inputs, port->name)->data,
                          .data_dtype = port->dtype};
     memcpy(input.dims, port->dims, sizeof input.dims);
-    add_file(&b, kiln_sprintf(scratch, "input_%d.pb", i), kiln_onnx_write_tensor(scratch, &input));
+    kiln_folder_add(&files, kiln_sprintf(scratch, "input_%d.pb", i), kiln_onnx_write_tensor(scratch, &input));
   }
-  KILN_EACH(writer, b.writers) kiln_writer_commit(*writer);
+  kiln_folder_commit(&files);
   return p.model->graph.nodes.count;
 }

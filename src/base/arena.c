@@ -127,3 +127,16 @@ void *kiln_list_reserve(kiln_arena *arena, void *items, int count, int *capacity
   *capacity = grown_capacity;
   return grown;
 }
+
+kiln_status kiln_call_with_scratch(void (*work)(kiln_arena *scratch, void *user), void *user) {
+  kiln_arena *scratch = kiln_arena_create(NULL);
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) {
+    kiln_arena_destroy(scratch);
+    return kiln_caught();
+  }
+  if (!scratch) out_of_memory(sizeof *scratch);
+  work(scratch, user);
+  kiln_arena_destroy(scratch);
+  return kiln_trap_end(&trap);
+}

@@ -20,6 +20,9 @@ typedef struct kiln_arena kiln_arena;
 kiln_arena *kiln_arena_create(kiln_arena *parent);
 void kiln_arena_destroy(kiln_arena *arena);
 
+/* Runs `work` with an arena that lasts for the call, and catches what it raises. */
+kiln_status kiln_call_with_scratch(void (*work)(kiln_arena *scratch, void *user), void *user);
+
 /* Runs `release(resource)` when the arena ends, latest first, after its children. If this raises, it has run already.
  */
 void kiln_arena_defer(kiln_arena *arena, void (*release)(void *), void *resource);

@@ -84,3 +84,14 @@ const char *kiln_bytes_string(kiln_arena *arena, double bytes) {
   for (; bytes >= 1024 && unit + 1 < KILN_COUNT(units); unit++) bytes /= 1024;
   return kiln_sprintf(arena, "%.*f %s", unit > 0, bytes, units[unit]);
 }
+
+bool kiln_matches_wildcards(const char *pattern, const char *name) {
+  const char *after_star = NULL, *retry = NULL;
+  while (*name) {
+    if (*pattern == '*') after_star = ++pattern, retry = name;
+    else if (*pattern == *name) pattern++, name++;
+    else if (after_star) pattern = after_star, name = ++retry;
+    else return false;
+  }
+  return !pattern[strspn(pattern, "*")];
+}

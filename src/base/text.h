@@ -28,3 +28,6 @@ const char *kiln_sprintf(kiln_arena *arena, const char *format, ...) KILN_PRINTF
 const char *kiln_dims_string(kiln_arena *arena, int rank, const int64_t *dims);
 /* Such as "1.5 GiB". */
 const char *kiln_bytes_string(kiln_arena *arena, double bytes);
+
+/* `pattern` may hold any number of '*'. */
+bool kiln_matches_wildcards(const char *pattern, const char *name);

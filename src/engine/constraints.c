@@ -23,22 +23,11 @@ static void list_nodes(kiln_arena *arena, const kiln_source_graph *graph, node_l
 
 /* ---- Matching */
 
-static bool matches_wildcards(const char *pattern, const char *name) {
-  const char *after_star = NULL, *retry = NULL;
-  while (*name) {
-    if (*pattern == '*') after_star = ++pattern, retry = name;
-    else if (*pattern == *name) pattern++, name++;
-    else if (after_star) pattern = after_star, name = ++retry;
-    else return false;
-  }
-  return !pattern[strspn(pattern, "*")];
-}
-
 static bool matches_a_norm(const char *pattern) {
   static const char *const types[] = {"LayerNormalization", "RMSNormalization", "GroupNormalization",
                                       "InstanceNormalization", "LpNormalization"};
   for (int i = 0; i < KILN_COUNT(types); i++)
-    if (matches_wildcards(pattern, types[i])) return true;
+    if (kiln_matches_wildcards(pattern, types[i])) return true;
   return false;
 }
 
@@ -50,8 +39,8 @@ static closeness match(const kiln_layer_rule *rule, const listed_node *entry) {
   if (!strcmp(pattern, entry->node->label)) return MATCHES_NAME;
   if (rule->evidence) return NO_MATCH;
   if (!strcmp(pattern, "*")) return MATCHES_ALL;
-  bool matches = matches_wildcards(pattern, entry->node->label) || matches_wildcards(pattern, entry->node->op_type) ||
-                 (entry->in_norm && matches_a_norm(pattern));
+  bool matches = kiln_matches_wildcards(pattern, entry->node->label) ||
+                 kiln_matches_wildcards(pattern, entry->node->op_type) || (entry->in_norm && matches_a_norm(pattern));
   return matches ? MATCHES_SOME : NO_MATCH;
 }
 

@@ -1,0 +1,185 @@
+#include "partition/survey.h"
+
+#include <string.h>
+
+#include "analysis/edit.h"
+#include "graph/emit.h"
+#include "onnx/reader.h"
+#include "onnx/schema.h"
+#include "ops/scope.h"
+
+enum { GRAPH_VALUE_INFO = 13, MOST_SHAPE_ELEMENTS = 2 * KILN_MAX_RANK };
+
+kiln_table kiln_read_declarations(kiln_arena *arena, kiln_bytes file) {
+  kiln_table declarations = {.arena = arena};
+  kiln_reader reader = kiln_reader_create(arena, NULL);
+  kiln_field field, type;
+  kiln_message_find(kiln_message_of(file), MODEL_GRAPH, &field);
+  for (kiln_message graph = kiln_field_message(&field); kiln_message_next(&graph, &field);) {
+    if (field.number != GRAPH_VALUE_INFO && field.number != GRAPH_OUTPUT) continue;
+    kiln_message message = kiln_field_message(&field);
+    kiln_port port = kiln_undeclared_port(kiln_message_string(arena, message, PORT_NAME));
+    if (kiln_message_find(message, PORT_TYPE, &type)) kiln_read_type(&reader, kiln_field_message(&type), NULL, &port);
+    if (port.dtype)
+      *kiln_table_slot(&declarations, port.name, strlen(port.name)) = kiln_duplicate(arena, &port, sizeof port);
+  }
+  return declarations;
+}
+
+const kiln_fact *kiln_fact_of(const kiln_survey *survey, const char *name) {
+  return kiln_table_find(&survey->facts, name, strlen(name));
+}
+
+typedef struct {
+  kiln_arena *arena;
+  kiln_survey survey;
+  const kiln_table *declarations;
+  kiln_model model; /* Its inputs grow by each tensor that is only declared. */
+  kiln_attempt attempt;
+  kiln_scope scope;
+  kiln_table axes; /* from an axis's name to its kiln_size */
+} surveyor;
+
+static void record(surveyor *s, kiln_port port, const kiln_value *value) {
+  *kiln_table_slot(&s->survey.facts, port.name, strlen(port.name)) =
+      kiln_duplicate(s->arena, &(kiln_fact){port, value}, sizeof(kiln_fact));
+}
+
+static void record_value(surveyor *s, const char *name, const kiln_value *value) {
+  kiln_port port = kiln_undeclared_port(name);
+  port.dtype = value->dtype;
+  if (value->primitive >= KILN_SEQUENCE)
+    port.kind = value->primitive == KILN_SEQUENCE ? KILN_PORT_SEQUENCE : KILN_PORT_OPTIONAL;
+  else port.rank = kiln_rank(value);
+  for (int i = 0; i < port.rank; i++) {
+    kiln_size size = kiln_dim(value, i);
+    int number = kiln_size_symbol(size);
+    const kiln_symbol *symbol = number < 0 ? NULL : kiln_symbol_at(value->graph->sizes, number);
+    port.dims[i] = kiln_size_is_constant(size) ? size.constant : -1;
+    if (symbol && symbol->kind == KILN_SYMBOL_AXIS) port.dim_names[i] = symbol->name;
+  }
+  record(s, port, value);
+}
+
+static kiln_size axis_size(surveyor *s, const kiln_port *port, int axis) {
+  if (port->dims[axis] >= 0) return kiln_size_of(port->dims[axis]);
+  const char *name = port->dim_names[axis];
+  if (!name || !*name) name = kiln_sprintf(s->arena, "%s.shape[%d]", port->name, axis);
+  void **known = kiln_table_slot(&s->axes, name, strlen(name));
+  if (!*known) {
+    kiln_symbol symbol = {KILN_SYMBOL_AXIS, s->model.graph.inputs.count, axis, name, 1, INT32_MAX};
+    kiln_size size = kiln_size_add_symbol(s->scope.graph->sizes, symbol);
+    *known = kiln_duplicate(s->arena, &size, sizeof size);
+  }
+  return *(kiln_size *)*known;
+}
+
+/* Lowering would start again on finding that such an input gives sizes, so here every one that could does. */
+static kiln_value *as_sizes(surveyor *s, kiln_value *input) {
+  kiln_size count = kiln_shape_count(&input->shape);
+  if ((input->dtype != KILN_INT64 && input->dtype != KILN_INT32) || kiln_rank(input) > 1 ||
+      !kiln_size_is_constant(count) || count.constant > MOST_SHAPE_ELEMENTS)
+    return input;
+  kiln_size elements[MOST_SHAPE_ELEMENTS];
+  for (int i = 0; i < count.constant; i++)
+    elements[i] = kiln_size_add_symbol(
+        input->graph->sizes, (kiln_symbol){KILN_SYMBOL_ELEMENT, input->as.index, i, "an input's element",
+                                           kiln_dtype_lowest(input->dtype).i, kiln_dtype_highest(input->dtype).i});
+  return kiln_from_contents(input->graph, input->dtype, &input->shape,
+                            kiln_duplicate(s->arena, elements, sizeof elements));
+}
+
+static void declare(surveyor *s, const kiln_port *port) {
+  kiln_value *value = NULL;
+  if (port->kind == KILN_PORT_TENSOR && port->dtype && port->rank >= 0) {
+    kiln_shape shape = {0};
+    for (int axis = 0; axis < port->rank; axis++) kiln_shape_push(&shape, axis_size(s, port, axis));
+    kiln_value *input = s->attempt.inputs[s->model.graph.inputs.count] =
+        kiln_input(s->scope.graph, port->dtype, &shape);
+    KILN_PUSH(s->arena, s->model.graph.inputs, *port);
+    value = as_sizes(s, input);
+  }
+  *kiln_table_slot(&s->scope.values, port->name, strlen(port->name)) = value;
+  record(s, *port, value);
+}
+
+static kiln_port declaration_of(const surveyor *s, const kiln_node *node, const char *name) {
+  const kiln_port *declared = s->declarations ? kiln_table_find(s->declarations, name, strlen(name)) : NULL;
+  if (declared) return *declared;
+  kiln_port port = kiln_undeclared_port(name);
+  KILN_EACH(attribute, node->attributes) {
+    if (strcmp(node->op_type, "Cast") != 0 || strcmp(attribute->name, "to") != 0 || !attribute->ints.count) continue;
+    int64_t to = attribute->ints.at[0];
+    if (to > 0 && to <= INT16_MAX && kiln_dtype_bytes((kiln_dtype)to)) port.dtype = (kiln_dtype)to;
+  }
+  return port;
+}
+
+static bool has_shapes(const surveyor *s, const kiln_node *node) {
+  kiln_names reads = kiln_node_reads(s->arena, node);
+  KILN_EACH(name, reads) {
+    const kiln_fact *fact = kiln_fact_of(&s->survey, *name);
+    if (fact && !fact->value) return false;
+  }
+  return true;
+}
+
+static kiln_status try_node(surveyor *s, kiln_node *node, bool lower) {
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  kiln_model alone = s->model;
+  alone.graph = (kiln_source_graph){"", .nodes = {node, 1}};
+  kiln_model_check_operators(s->arena, &alone);
+  s->attempt.depth = 0;
+  s->attempt.abandoned = s->attempt.needs_trips = false;
+  if (lower) kiln_scope_lower(&s->scope, &alone.graph, NULL);
+  return kiln_trap_end(&trap);
+}
+
+/* Ends the status. */
+static const char *refusal_from(const surveyor *s, const kiln_node *node, kiln_status status) {
+  if (kiln_status_code(status) == KILN_OUT_OF_MEMORY) kiln_raise_status(status);
+  if (!kiln_function_find(&s->model, node) && !kiln_operator_find(node->domain, node->op_type)) {
+    kiln_status_destroy(status);
+    return kiln_sprintf(s->arena, "the operator %s%s%s is not supported", node->domain, *node->domain ? "." : "",
+                        node->op_type);
+  }
+  const char *message = kiln_sprintf(s->arena, "%s", kiln_status_message(status));
+  kiln_status_destroy(status);
+  const char *place = kiln_sprintf(s->arena, "node '%s' (%s): ", node->label, node->op_type);
+  return strncmp(message, place, strlen(place)) ? message : message + strlen(place);
+}
+
+static const char *survey_node(surveyor *s, kiln_node *node) {
+  bool lower = has_shapes(s, node);
+  kiln_status status = try_node(s, node, lower);
+  const char *refusal = status ? refusal_from(s, node, status) : NULL;
+  KILN_EACH(name, node->outputs) {
+    if (!**name) continue;
+    kiln_port declared = declaration_of(s, node, *name);
+    if (lower && !refusal) record_value(s, *name, kiln_table_find(&s->scope.values, *name, strlen(*name)));
+    else declare(s, &declared);
+  }
+  /* An engine can be specialised for the input that decides this node's rank, which a survey cannot. */
+  return refusal && s->attempt.abandoned ? NULL : refusal;
+}
+
+kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const kiln_table *declarations) {
+  const kiln_source_graph *source = &model->graph;
+  int most_inputs = source->inputs.count;
+  KILN_EACH(node, source->nodes) most_inputs += node->outputs.count;
+  kiln_graph *graph = kiln_graph_create(arena, kiln_size_pool_create(arena));
+  graph->exact = true;
+  kiln_lowering lowering = {KILN_NEW(arena, kiln_input_role, most_inputs), .exact = true};
+  surveyor s = {arena, {{.arena = arena}, KILN_NEW(arena, const char *, source->nodes.count)}, declarations, *model};
+  s.model.graph = (kiln_source_graph){source->name};
+  s.attempt = (kiln_attempt){&s.model, &lowering, graph, KILN_NEW(arena, kiln_value *, most_inputs)};
+  s.scope = (kiln_scope){.attempt = &s.attempt, .graph = graph, .opsets = &model->opsets};
+  s.axes.arena = arena;
+
+  kiln_scope_lower(&s.scope, &(kiln_source_graph){"", .weights = source->weights}, NULL);
+  KILN_EACH(weight, source->weights) record_value(&s, weight->name, kiln_weight_value(graph, weight));
+  KILN_EACH(input, source->inputs) declare(&s, input);
+  for (int i = 0; i < source->nodes.count; i++) s.survey.refusals[i] = survey_node(&s, &source->nodes.at[i]);
+  return s.survey;
+}
