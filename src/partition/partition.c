@@ -57,7 +57,7 @@ static void divide(kiln_arena *scratch, void *user) {
   kiln_partition *p = r->partition;
   if (r->min_size < 1) kiln_raise(KILN_INVALID_ARGUMENT, "the minimum size is %d; make it 1 or more", r->min_size);
   kiln_division d = {r->arena = kiln_arena_create(p->arena)};
-  d.split = kiln_split_model(d.arena, p->model, &p->survey, object, r, r->min_size);
+  d.split = kiln_split_model(d.arena, p->model, &p->facts, object, r, r->min_size);
   d.parts = KILN_NEW(d.arena, kiln_part, d.split.parts.count);
   for (int i = 0; i < d.split.parts.count; i++) d.parts[i] = publish(d.arena, &d.split, &d.split.parts.at[i]);
   find_idle_rules(&d, r->allow);
@@ -96,7 +96,7 @@ static void open_model(kiln_arena *scratch, void *user) {
   p->model = o->path ? kiln_onnx_read_file(arena, file, o->path)
                      : kiln_onnx_read(arena, file, &(kiln_onnx_storage){o->folder});
   kiln_table declarations = kiln_read_declarations(arena, file);
-  p->survey = kiln_survey_model(arena, p->model, &declarations);
+  p->facts = kiln_find_facts(arena, p->model, &declarations);
   divide(scratch, &(rules){p, .min_size = 1});
 }
 

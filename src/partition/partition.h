@@ -15,7 +15,7 @@ typedef struct {
 struct kiln_partition {
   kiln_arena *arena;
   const kiln_model *model;
-  kiln_survey survey;
+  kiln_facts facts;
   kiln_division division;
 };
 

@@ -34,7 +34,7 @@ static bool is_constant(const kiln_split *split, const char *name) {
 static kiln_names outer_reads(kiln_arena *arena, const kiln_split *split, const kiln_node *node) {
   kiln_names all = kiln_node_reads(arena, node), outer = {0};
   KILN_EACH(name, all)
-    if (kiln_fact_of(split->survey, *name) && producer_of(split, *name) < node - split->model->graph.nodes.at)
+    if (kiln_fact_of(split->facts, *name) && producer_of(split, *name) < node - split->model->graph.nodes.at)
       KILN_PUSH(arena, outer, *name);
   return outer;
 }
@@ -59,7 +59,7 @@ static void classify(splitter *s, kiln_objection objection, void *user) {
     s->kinds[n] = KILN_NODE_CONSTANT; /* which for a dead node means that it takes no part */
     if (!s->needed[n]) continue;
     bool copied = may_be_copied(s, n);
-    split->reasons[n] = split->survey->refusals[n] ? split->survey->refusals[n] : objection(user, node, copied);
+    split->reasons[n] = split->facts->refusals[n] ? split->facts->refusals[n] : objection(user, node, copied);
     split->constant[n] = copied && !split->reasons[n];
     if (!split->constant[n]) s->kinds[n] = split->reasons[n] ? KILN_NODE_UNSUPPORTED : KILN_NODE_SUPPORTED;
     KILN_EACH(name, s->reads[n])
@@ -84,7 +84,7 @@ static bool mend_borders(splitter *s, const int *stages) {
   for (int n = 0; n < s->graph->nodes.count; n++) {
     KILN_EACH(name, s->reads[n]) {
       int from = producer_of(&s->split, *name);
-      const kiln_port *port = &kiln_fact_of(s->split.survey, *name)->port;
+      const kiln_port *port = &kiln_fact_of(s->split.facts, *name)->port;
       bool within = from >= 0 && stages[from] == stages[n] && s->kinds[from] == s->kinds[n];
       if (within || !s->needed[n] || is_constant(&s->split, *name)) continue;
       if (port->kind != KILN_PORT_TENSOR) {
@@ -96,7 +96,7 @@ static bool mend_borders(splitter *s, const int *stages) {
       }
     }
     KILN_EACH(name, s->graph->nodes.at[n].outputs)
-      if (kiln_names_have(&s->results, *name) && kiln_fact_of(s->split.survey, *name)->port.kind != KILN_PORT_TENSOR)
+      if (kiln_names_have(&s->results, *name) && kiln_fact_of(s->split.facts, *name)->port.kind != KILN_PORT_TENSOR)
         changed |= leave_out(s, n, sequence_reason(s, *name));
   }
   return changed;
@@ -153,11 +153,11 @@ static void find_borders(splitter *s) {
   }
 }
 
-kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_survey *survey,
+kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_facts *facts,
                             kiln_objection objection, void *user, int min_size) {
   int count = model->graph.nodes.count;
   splitter s = {arena,
-                {model, survey, .producers.arena = arena, .weights.arena = arena,
+                {model, facts, .producers.arena = arena, .weights.arena = arena,
                  .constant = KILN_NEW(arena, bool, count), .part_of = KILN_NEW(arena, int, count),
                  .reasons = KILN_NEW(arena, const char *, count)},
                 &model->graph,
@@ -210,9 +210,9 @@ kiln_model *kiln_split_extract(kiln_arena *arena, const kiln_split *split, int i
   kiln_model *model = kiln_duplicate(arena, split->model, sizeof *model);
   model->graph = (kiln_source_graph){kiln_split_part_name(arena, part)};
   extraction e = {arena, split, &model->graph, .copied.arena = arena};
-  KILN_EACH(name, part->inputs) KILN_PUSH(arena, e.graph->inputs, kiln_fact_of(split->survey, *name)->port);
+  KILN_EACH(name, part->inputs) KILN_PUSH(arena, e.graph->inputs, kiln_fact_of(split->facts, *name)->port);
   KILN_EACH(name, part->outputs) {
-    KILN_PUSH(arena, e.graph->outputs, kiln_fact_of(split->survey, *name)->port);
+    KILN_PUSH(arena, e.graph->outputs, kiln_fact_of(split->facts, *name)->port);
     copy_if_constant(&e, *name);
   }
   KILN_EACH(n, part->nodes) KILN_PUSH(arena, e.nodes, *n);

@@ -1,8 +1,8 @@
 /* Splits the main graph of a model into parts that run one after the other. */
 #pragma once
 
+#include "partition/facts.h"
 #include "partition/stages.h"
-#include "partition/survey.h"
 
 typedef struct {
   bool is_region;
@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
   const kiln_model *model;
-  const kiln_survey *survey;
+  const kiln_facts *facts;
   kiln_table producers; /* from a tensor's name to its `const kiln_node *` */
   kiln_table weights;   /* from a weight's name to its `const kiln_weight *` */
   bool *constant;       /* for each node: it is copied to its readers */
@@ -26,7 +26,7 @@ typedef struct {
 /* Why a node may not be in a region, or NULL. `is_constant` says that it would be copied rather than placed. */
 typedef const char *(*kiln_objection)(void *user, const kiln_node *node, bool is_constant);
 
-kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_survey *survey,
+kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_facts *facts,
                             kiln_objection objection, void *user, int min_size);
 
 /* Such as "region_0". */

@@ -1,4 +1,4 @@
-#include "partition/survey.h"
+#include "partition/facts.h"
 
 #include <string.h>
 
@@ -26,26 +26,26 @@ kiln_table kiln_read_declarations(kiln_arena *arena, kiln_bytes file) {
   return declarations;
 }
 
-const kiln_fact *kiln_fact_of(const kiln_survey *survey, const char *name) {
-  return kiln_table_find(&survey->facts, name, strlen(name));
+const kiln_fact *kiln_fact_of(const kiln_facts *facts, const char *name) {
+  return kiln_table_find(&facts->by_name, name, strlen(name));
 }
 
 typedef struct {
   kiln_arena *arena;
-  kiln_survey survey;
+  kiln_facts facts;
   const kiln_table *declarations;
   kiln_model model; /* Its inputs grow by each tensor that is only declared. */
   kiln_attempt attempt;
   kiln_scope scope;
   kiln_table axes; /* from an axis's name to its kiln_size */
-} surveyor;
+} finder;
 
-static void record(surveyor *s, kiln_port port, const kiln_value *value) {
-  *kiln_table_slot(&s->survey.facts, port.name, strlen(port.name)) =
+static void record(finder *s, kiln_port port, const kiln_value *value) {
+  *kiln_table_slot(&s->facts.by_name, port.name, strlen(port.name)) =
       kiln_duplicate(s->arena, &(kiln_fact){port, value}, sizeof(kiln_fact));
 }
 
-static void record_value(surveyor *s, const char *name, const kiln_value *value) {
+static void record_value(finder *s, const char *name, const kiln_value *value) {
   kiln_port port = kiln_undeclared_port(name);
   port.dtype = value->dtype;
   if (value->primitive >= KILN_SEQUENCE)
@@ -61,7 +61,7 @@ static void record_value(surveyor *s, const char *name, const kiln_value *value)
   record(s, port, value);
 }
 
-static kiln_size axis_size(surveyor *s, const kiln_port *port, int axis) {
+static kiln_size axis_size(finder *s, const kiln_port *port, int axis) {
   if (port->dims[axis] >= 0) return kiln_size_of(port->dims[axis]);
   const char *name = port->dim_names[axis];
   if (!name || !*name) name = kiln_sprintf(s->arena, "%s.shape[%d]", port->name, axis);
@@ -75,7 +75,7 @@ static kiln_size axis_size(surveyor *s, const kiln_port *port, int axis) {
 }
 
 /* Lowering would start again on finding that such an input gives sizes, so here every one that could does. */
-static kiln_value *as_sizes(surveyor *s, kiln_value *input) {
+static kiln_value *as_sizes(finder *s, kiln_value *input) {
   kiln_size count = kiln_shape_count(&input->shape);
   if ((input->dtype != KILN_INT64 && input->dtype != KILN_INT32) || kiln_rank(input) > 1 ||
       !kiln_size_is_constant(count) || count.constant > MOST_SHAPE_ELEMENTS)
@@ -89,7 +89,7 @@ static kiln_value *as_sizes(surveyor *s, kiln_value *input) {
                             kiln_duplicate(s->arena, elements, sizeof elements));
 }
 
-static void declare(surveyor *s, const kiln_port *port) {
+static void declare(finder *s, const kiln_port *port) {
   kiln_value *value = NULL;
   if (port->kind == KILN_PORT_TENSOR && port->dtype && port->rank >= 0) {
     kiln_shape shape = {0};
@@ -103,7 +103,7 @@ static void declare(surveyor *s, const kiln_port *port) {
   record(s, *port, value);
 }
 
-static kiln_port declaration_of(const surveyor *s, const kiln_node *node, const char *name) {
+static kiln_port declaration_of(const finder *s, const kiln_node *node, const char *name) {
   const kiln_port *declared = s->declarations ? kiln_table_find(s->declarations, name, strlen(name)) : NULL;
   if (declared) return *declared;
   kiln_port port = kiln_undeclared_port(name);
@@ -115,16 +115,16 @@ static kiln_port declaration_of(const surveyor *s, const kiln_node *node, const 
   return port;
 }
 
-static bool has_shapes(const surveyor *s, const kiln_node *node) {
+static bool has_shapes(const finder *s, const kiln_node *node) {
   kiln_names reads = kiln_node_reads(s->arena, node);
   KILN_EACH(name, reads) {
-    const kiln_fact *fact = kiln_fact_of(&s->survey, *name);
+    const kiln_fact *fact = kiln_fact_of(&s->facts, *name);
     if (fact && !fact->value) return false;
   }
   return true;
 }
 
-static kiln_status try_node(surveyor *s, kiln_node *node, bool lower) {
+static kiln_status try_node(finder *s, kiln_node *node, bool lower) {
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   kiln_model alone = s->model;
@@ -137,7 +137,7 @@ static kiln_status try_node(surveyor *s, kiln_node *node, bool lower) {
 }
 
 /* Ends the status. */
-static const char *refusal_from(const surveyor *s, const kiln_node *node, kiln_status status) {
+static const char *refusal_from(const finder *s, const kiln_node *node, kiln_status status) {
   if (kiln_status_code(status) == KILN_OUT_OF_MEMORY) kiln_raise_status(status);
   if (!kiln_function_find(&s->model, node) && !kiln_operator_find(node->domain, node->op_type)) {
     kiln_status_destroy(status);
@@ -150,7 +150,7 @@ static const char *refusal_from(const surveyor *s, const kiln_node *node, kiln_s
   return strncmp(message, place, strlen(place)) ? message : message + strlen(place);
 }
 
-static const char *survey_node(surveyor *s, kiln_node *node) {
+static const char *examine(finder *s, kiln_node *node) {
   bool lower = has_shapes(s, node);
   kiln_status status = try_node(s, node, lower);
   const char *refusal = status ? refusal_from(s, node, status) : NULL;
@@ -160,18 +160,18 @@ static const char *survey_node(surveyor *s, kiln_node *node) {
     if (lower && !refusal) record_value(s, *name, kiln_table_find(&s->scope.values, *name, strlen(*name)));
     else declare(s, &declared);
   }
-  /* An engine can be specialised for the input that decides this node's rank, which a survey cannot. */
+  /* An engine can be specialised for the input that decides this node's rank, which is not possible here. */
   return refusal && s->attempt.abandoned ? NULL : refusal;
 }
 
-kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const kiln_table *declarations) {
+kiln_facts kiln_find_facts(kiln_arena *arena, const kiln_model *model, const kiln_table *declarations) {
   const kiln_source_graph *source = &model->graph;
   int most_inputs = source->inputs.count;
   KILN_EACH(node, source->nodes) most_inputs += node->outputs.count;
   kiln_graph *graph = kiln_graph_create(arena, kiln_size_pool_create(arena));
   graph->exact = true;
   kiln_lowering lowering = {KILN_NEW(arena, kiln_input_role, most_inputs), .exact = true};
-  surveyor s = {arena, {{.arena = arena}, KILN_NEW(arena, const char *, source->nodes.count)}, declarations, *model};
+  finder s = {arena, {{.arena = arena}, KILN_NEW(arena, const char *, source->nodes.count)}, declarations, *model};
   s.model.graph = (kiln_source_graph){source->name};
   s.attempt = (kiln_attempt){&s.model, &lowering, graph, KILN_NEW(arena, kiln_value *, most_inputs)};
   s.scope = (kiln_scope){.attempt = &s.attempt, .graph = graph, .opsets = &model->opsets};
@@ -180,6 +180,6 @@ kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const 
   kiln_scope_lower(&s.scope, &(kiln_source_graph){"", .weights = source->weights}, NULL);
   KILN_EACH(weight, source->weights) record_value(&s, weight->name, kiln_weight_value(graph, weight));
   KILN_EACH(input, source->inputs) declare(&s, input);
-  for (int i = 0; i < source->nodes.count; i++) s.survey.refusals[i] = survey_node(&s, &source->nodes.at[i]);
-  return s.survey;
+  for (int i = 0; i < source->nodes.count; i++) s.facts.refusals[i] = examine(&s, &source->nodes.at[i]);
+  return s.facts;
 }

@@ -11,15 +11,15 @@ typedef struct {
 } kiln_fact;
 
 typedef struct {
-  kiln_table facts;      /* by the name of each tensor of the main graph */
+  kiln_table by_name;    /* for each tensor of the main graph */
   const char **refusals; /* for each node: why it cannot be lowered, or NULL */
-} kiln_survey;
+} kiln_facts;
 
 /* The `value_info` of a file that has been read without fault: a table of `const kiln_port *`. */
 kiln_table kiln_read_declarations(kiln_arena *arena, kiln_bytes file);
 
 /* `declarations` may be NULL. */
-kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const kiln_table *declarations);
+kiln_facts kiln_find_facts(kiln_arena *arena, const kiln_model *model, const kiln_table *declarations);
 
 /* NULL for a name that is not of the main graph. */
-const kiln_fact *kiln_fact_of(const kiln_survey *survey, const char *name);
+const kiln_fact *kiln_fact_of(const kiln_facts *facts, const char *name);
