@@ -1,34 +1,9 @@
-#include <sys/stat.h>
-
 #include "commands.h"
 #include "engine_flags.h"
 #include "guard.h"
-#include "json.h"
 #include "preprocess.h"
 #include "text.h"
 #include "timing.h"
-
-static const flag_group output_flags = {
-    "Output", (const flag_spec[]){{"--saveEngine", "ENGINE", "The engine file to write. Required.", "-o"}, {0}}};
-
-static void report(const command_line *line, const kiln_engine *engine, const char *path, char *guard_report,
-                   double seconds) {
-  struct stat file;
-  int64_t bytes = stat(path, &file) == 0 ? file.st_size : 0;
-  if (!find_setting(line, "--json")) {
-    if (guard_report) puts(mask_control_characters(guard_report));
-    printf("Built %s (%.2f MiB) for %s in %.2f s\n", path, (double)bytes / (1 << 20), describe_device(engine), seconds);
-    return;
-  }
-  json_writer json = {stdout};
-  json_open(&json, NULL, '{');
-  json_string(&json, "engine", path);
-  json_device_members(&json, engine);
-  json_integer(&json, "bytes", bytes);
-  json_number(&json, "seconds", seconds);
-  if (guard_report) json_verbatim(&json, "guard", guard_report);
-  json_close(&json, '}');
-}
 
 static void build(const command_line *line) {
   const setting *output = find_setting(line, "--saveEngine"), *range = find_setting_in(line, &profile_flags);
@@ -43,8 +18,8 @@ static void build(const command_line *line) {
   kiln_engine *engine = build_engine(line);
   char *guard_report = guard_engine(line, engine);
   hold_signals();
-  check(kiln_engine_save(engine, output->value));
-  report(line, engine, output->value, guard_report, (now_milliseconds() - start) / 1e3);
+  check(kiln_engine_save_with(engine, output->value, saved_weights(line)));
+  report_saved(line, "Built", engine, guard_report, (now_milliseconds() - start) / 1e3);
 }
 
 const command_spec build_command = {
@@ -54,6 +29,6 @@ const command_spec build_command = {
     .examples = "  kiln build model.onnx -o model.kiln --fp16\n"
                 "  kiln build model.onnx -o model.kiln --fp16 --samples=inputs --maxError=0.01\n"
                 "  kiln build bert.onnx -o bert.kiln --dim batch=1:4:8 --dim sequence=1:128:512\n",
-    .groups = (const flag_group *const[]){&output_flags, &guard_flags, &image_flags, ENGINE_FLAG_GROUPS, NULL},
+    .groups = (const flag_group *const[]){&saving_flags, &guard_flags, &image_flags, ENGINE_FLAG_GROUPS, NULL},
     .run = build,
 };

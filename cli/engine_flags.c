@@ -163,17 +163,19 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
 }
 
 kiln_engine *build_engine(const command_line *line) {
-  return make_engine(kiln_engine_build, line->operand, read_engine_flags(line, true));
+  return refit_engine(line, make_engine(kiln_engine_build, line->operand, read_engine_flags(line, true)));
 }
 
+bool is_engine_file(const char *path) { return file_starts_with(path, ENGINE_SIGNATURE); }
+
 kiln_engine *open_engine(const command_line *line) {
-  bool is_engine = file_starts_with(line->operand, ENGINE_SIGNATURE);
+  bool is_engine = is_engine_file(line->operand);
   const setting *unused = find_setting_in(line, &build_flags);
   if (!unused) unused = find_setting_in(line, &profile_flags);
   if (is_engine && unused)
     print_warning("%s has no effect on '%s', which is already built; give the ONNX file instead", unused->name,
                   line->operand);
-  return make_engine(kiln_engine_load, line->operand, read_engine_flags(line, !is_engine));
+  return refit_engine(line, make_engine(kiln_engine_load, line->operand, read_engine_flags(line, !is_engine)));
 }
 
 void check_result_file(const command_line *line, const char *flag) {

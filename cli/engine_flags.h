@@ -1,16 +1,18 @@
 /* The flags that say how to build or load an engine. */
 #pragma once
 
-#include "flags.h"
+#include "weights.h"
 
 extern const flag_group device_flags, build_flags, shape_flags, profile_flags, report_flags;
 
 /* The groups of every subcommand that takes an engine or a model. */
-#define ENGINE_FLAG_GROUPS &device_flags, &build_flags, &shape_flags, &profile_flags, &report_flags
+#define ENGINE_FLAG_GROUPS &device_flags, &build_flags, &shape_flags, &profile_flags, &refit_flags, &report_flags
 
 /* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
 kiln_engine *build_engine(const command_line *line);
 kiln_engine *open_engine(const command_line *line);
+
+bool is_engine_file(const char *path);
 
 /* Fails now if the file that `flag` names, if given, could not be written later, or is the line's operand. */
 void check_result_file(const command_line *line, const char *flag);

@@ -7,8 +7,8 @@
 #include "commands.h"
 #include "text.h"
 
-static const command_spec *const commands[] = {&build_command, &run_command, &bench_command, &inspect_command,
-                                               &verify_command};
+static const command_spec *const commands[] = {&build_command,   &run_command,    &bench_command,
+                                               &inspect_command, &verify_command, &refit_command};
 
 typedef struct {
   int count;

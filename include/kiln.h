@@ -196,6 +196,14 @@ KILN_API kiln_status kiln_engine_build_from_memory(const void *model, size_t byt
 /* Writes the file whole or not at all; a file already at `path` survives a failure. */
 KILN_API kiln_status kiln_engine_save(const kiln_engine *engine, const char *path);
 
+typedef enum {
+  KILN_WEIGHTS_COMPACT = 0, /* as kiln_engine_save: a weight that is used only in 16 bits is stored rounded */
+  KILN_WEIGHTS_EXACT = 1,   /* none is rounded, so that a refit of any few still equals a fresh build */
+  KILN_WEIGHTS_STRIPPED = 2 /* only what may decide shapes; the engine can be loaded, and runs once it is refitted */
+} kiln_saved_weights;
+
+KILN_API kiln_status kiln_engine_save_with(const kiln_engine *engine, const char *path, kiln_saved_weights weights);
+
 /* Loads an engine file, or builds the ONNX model that `path` turns out to hold. Compiled code in an engine file is as
  * trusted as a shared library: see KILN_OPTION_IGNORE_ENGINE_CODE. */
 KILN_API kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine);
@@ -255,6 +263,29 @@ KILN_API kiln_status kiln_buffer_copy(const kiln_engine *engine, void *to, kiln_
 /* Page-locked host memory, whose copies to and from a GPU are fastest and overlap other work. */
 KILN_API kiln_status kiln_pinned_create(const kiln_engine *engine, size_t bytes, void **out_address);
 KILN_API void kiln_pinned_destroy(const kiln_engine *engine, void *address);
+
+/* ---- Weights and refitting */
+
+/* The model's initializers and its larger Constant nodes. Names are NULL past the last index. */
+KILN_API int kiln_engine_weight_count(const kiln_engine *engine);
+KILN_API const char *kiln_engine_weight_name(const kiln_engine *engine, int index);
+/* The type and shape, with no data. `out_missing`, which may be NULL, tells whether the engine was saved without it. */
+KILN_API kiln_status kiln_engine_weight(const kiln_engine *engine, int index, kiln_tensor *out_type, int *out_missing);
+
+/* Makes a new engine that has copies of these weights, and gives the results of a fresh build with them. It takes the
+ * other weights, the settings, the log callback and the tuning from `engine`, which does not change: its contexts run
+ * on with the old weights, also meanwhile. Either engine may be destroyed first. Of `options`, only the progress
+ * callback is used. */
+KILN_API kiln_status kiln_engine_refit(const kiln_engine *engine, int count, const char *const *names,
+                                       const kiln_tensor *weights, const kiln_options *options,
+                                       kiln_engine **out_engine);
+
+/* The same with all the weights of another export of the network, which is mapped or copied as in a build. */
+KILN_API kiln_status kiln_engine_refit_onnx(const kiln_engine *engine, const char *path, const kiln_options *options,
+                                            kiln_engine **out_engine);
+KILN_API kiln_status kiln_engine_refit_onnx_from_memory(const kiln_engine *engine, const void *model, size_t bytes,
+                                                        const char *folder, const kiln_options *options,
+                                                        kiln_engine **out_engine);
 
 /* ---- Contexts: set the inputs, run, read the outputs. */
 

@@ -1,11 +1,15 @@
 /* Engines, and buffers on their devices. */
 #include "native.h"
 
-/* The engine keeps the options, which are the first of `args`, because they hold its callbacks. */
-static PyObject *engine_unless_failed(kiln_status status, kiln_engine *engine, PyObject *args) {
-  if (!failed(status)) return handle_create(HANDLE_ENGINE, engine, PyTuple_GetItem(args, 0));
+PyObject *engine_keeping(kiln_status status, kiln_engine *engine, PyObject *options) {
+  if (!failed(status)) return handle_create(HANDLE_ENGINE, engine, options);
   WITHOUT_GIL(kiln_engine_destroy(engine));
   return NULL;
+}
+
+/* The options are the first of `args`. */
+static PyObject *engine_unless_failed(kiln_status status, kiln_engine *engine, PyObject *args) {
+  return engine_keeping(status, engine, PyTuple_GetItem(args, 0));
 }
 
 static PyObject *engine_from_path(PyObject *args,
@@ -41,9 +45,10 @@ static PyObject *engine_build_from_memory(PyObject *Py_UNUSED(module), PyObject 
 static PyObject *engine_save(PyObject *Py_UNUSED(module), PyObject *args) {
   kiln_engine *engine;
   const char *path;
-  if (!PyArg_ParseTuple(args, "O&y", to_engine, &engine, &path)) return NULL;
+  int weights = KILN_WEIGHTS_COMPACT;
+  if (!PyArg_ParseTuple(args, "O&y|i", to_engine, &engine, &path, &weights)) return NULL;
   kiln_status status;
-  WITHOUT_GIL(status = kiln_engine_save(engine, path));
+  WITHOUT_GIL(status = kiln_engine_save_with(engine, path, weights));
   return none_unless_failed(status);
 }
 

@@ -84,6 +84,10 @@ PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent) {
   return capsule;
 }
 
+PyObject *handle_parent(PyObject *capsule) {
+  return ((handle *)PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)))->parent;
+}
+
 /* ---- Addresses, shapes and tensors */
 
 int to_address(PyObject *object, void *out_address) {
@@ -131,7 +135,8 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorkiln._n
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *parts[] = {options_functions, engine_functions, context_functions, verifier_functions, dlpack_functions};
+  PyMethodDef *parts[] = {options_functions,  engine_functions, context_functions,
+                          verifier_functions, refit_functions,  dlpack_functions};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) Py_CLEAR(module);

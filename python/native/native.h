@@ -28,6 +28,11 @@ typedef enum { HANDLE_OPTIONS, HANDLE_ENGINE, HANDLE_CONTEXT, HANDLE_BUFFER, HAN
 /* Takes over `pointer`, and keeps `parent` alive until it is destroyed. A buffer's parent is its engine. */
 PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent);
 
+/* Borrowed. */
+PyObject *handle_parent(PyObject *capsule);
+/* The engine's handle, unless `status` is a failure. It keeps the options, because they hold its callbacks. */
+PyObject *engine_keeping(kiln_status status, kiln_engine *engine, PyObject *options);
+
 /* Converters for the "O&" of PyArg_ParseTuple. */
 int to_options(PyObject *object, void *out_options);
 int to_engine(PyObject *object, void *out_engine);
@@ -48,4 +53,4 @@ PyObject *tuple_from(const int64_t *values, int count);
 PyObject *tensor_to_tuple(const kiln_tensor *tensor);
 
 extern PyMethodDef options_functions[], engine_functions[], context_functions[], verifier_functions[],
-    dlpack_functions[];
+    refit_functions[], dlpack_functions[];

@@ -6,13 +6,14 @@ import logging
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, TypeVar
 
 from . import _native
 from ._arrays import HOST, Shape
 from ._context import Context
-from ._engine import Engine, Path
+from ._engine import Engine
 from ._errors import Error, choice
+from ._models import ModelProto, Path, model_arguments
 
 Target = Literal["auto", "cpu", "cuda"]
 Precision = Literal["fp32", "fp16", "bf16"]
@@ -27,10 +28,6 @@ AxisRanges = Mapping[str, int | Sequence[int]]
 _Ranges = TypeVar("_Ranges", ShapeRanges, AxisRanges)
 _PRECISION_DTYPES = (1, 10, 16)  # the kiln_dtype of each Precision
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
-
-
-class ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
 
 
 class _Option(enum.IntEnum):
@@ -150,19 +147,10 @@ def load(
 
 
 def _build(options: object, model: Path | bytes | ModelProto, data_folder: Path | None) -> object:
-    if isinstance(model, str | os.PathLike):
-        if data_folder is not None:
-            raise Error("data_folder is for a model in memory; a file's external data is looked for beside it")
-        return _native.engine_build(options, os.fsencode(model))
-    if isinstance(model, bytes | bytearray | memoryview):
-        content = bytes(model)
-    elif hasattr(model, "SerializeToString"):
-        content = model.SerializeToString()
-    else:
-        raise Error(f"model is a {type(model).__name__}; give the path of an ONNX file, its bytes or a ModelProto")
-    if data_folder is None:
-        return _native.engine_build_from_memory(options, content)
-    return _native.engine_build_from_memory(options, content, os.fsencode(data_folder))
+    is_file, arguments = model_arguments(model, data_folder)
+    if is_file:
+        return _native.engine_build(options, *arguments)
+    return _native.engine_build_from_memory(options, *arguments)
 
 
 def _options(target: Target, device: int, threads: int | None, log: Log | None, progress: Progress | None) -> object:

@@ -20,9 +20,10 @@ from ._arrays import (
 )
 from ._context import Arrays, Context, Format, Signature
 from ._errors import Error, choice
+from ._models import ModelProto, Path, model_arguments
 from ._verify import Samples, Verification, verify
 
-Path = str | os.PathLike[str]
+SavedWeights = Literal["compact", "exact", "stripped"]
 _TARGET_CUDA = 2
 
 
@@ -70,6 +71,17 @@ class Engine:
             for profile in range(self._profile_count)
         ]
 
+    @property
+    def weights(self) -> dict[str, TensorInfo]:
+        """The weights that `refit` can replace."""
+        listed = _native.engine_weights(self._handle)
+        return {name: TensorInfo(DTYPES[dtype], shape) for name, (dtype, _, shape, _), _ in listed}
+
+    @property
+    def missing_weights(self) -> list[str]:
+        """Those that the engine was saved without. It cannot run until a refit gives them."""
+        return [name for name, _, missing in _native.engine_weights(self._handle) if missing]
+
     def run(self, inputs: Arrays, outputs: Arrays | None = None) -> dict[str, Any]:
         """`Context.run`, on a context that no other thread is using."""
         try:
@@ -89,9 +101,41 @@ class Engine:
         """
         return Context(self._signature, stream, profile)
 
-    def save(self, path: Path) -> None:
-        """Writes the engine file whole or not at all."""
-        _native.engine_save(self._handle, os.fsencode(path))
+    def save(self, path: Path, *, weights: SavedWeights = "compact") -> None:
+        """Writes the engine file whole or not at all.
+
+        A "compact" file rounds the weights that are used only in 16 bits, an "exact" one none, and a "stripped" one
+        leaves them out.
+        """
+        _native.engine_save(self._handle, os.fsencode(path), choice("weights", weights, SavedWeights))
+
+    def refit(
+        self,
+        weights: Arrays | Path | bytes | ModelProto,
+        *,
+        data_folder: Path | None = None,
+        progress: Callable[[str, int, int], object] | None = None,
+    ) -> "Engine":
+        """A new engine with other weights, which is not tuned again. This one and its contexts do not change.
+
+        `weights` is a dict from any of the names to arrays, or another ONNX export of the network. The keywords are
+        those of `build`.
+        """
+        options, device = _native.options_create(lambda *_: None, progress), self._signature.device
+        if isinstance(weights, Mapping):
+            importer, known, views = Importer(device, 0), self.weights, {}
+            for name, array in weights.items():
+                if name not in known:
+                    raise Error(f"the engine has no weight {name!r}; Engine.weights gives their names")
+                views[name] = importer.view(array, f"weight {name!r}", known[name].dtype, writable=False)
+            if any(view.memory != HOST for view in views.values()):
+                device.wait_for(0)
+            tensors = [(name, DTYPE_NUMBERS[v.dtype], v.memory, v.shape, v.address) for name, v in views.items()]
+            return Engine(_native.engine_refit(options, self._handle, tensors), device.gpu or 0)
+        is_file, arguments = model_arguments(weights, data_folder)
+        if is_file:
+            return Engine(_native.engine_refit_onnx(options, self._handle, *arguments), device.gpu or 0)
+        return Engine(_native.engine_refit_onnx_from_memory(options, self._handle, *arguments), device.gpu or 0)
 
     def describe(self, format: Format = "text") -> str:
         """Inputs, outputs, profiles, memory and every fused group, as `kiln inspect` prints them."""

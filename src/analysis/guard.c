@@ -207,7 +207,7 @@ static void check_weights(const kiln_engine *engine) {
 static void run_guard(kiln_arena *scratch, void *user) {
   guard *g = user;
   g->arena = scratch;
-  kiln_engine_check_online(g->engine);
+  kiln_engine_check_runnable(scratch, g->engine);
   check_weights(g->engine);
   read_samples(g);
   g->exact = kiln_trial_options_fp32(scratch, g->engine, false);

@@ -36,7 +36,7 @@ kiln_status kiln_verifier_create(const kiln_engine *engine, double tolerance, ki
     kiln_arena_destroy(arena);
     return kiln_caught();
   }
-  kiln_engine_check_online(engine);
+  kiln_engine_check_runnable(arena, engine);
   kiln_verifier verifier = {arena, engine, tolerance > 0 ? tolerance : usual_tolerance(engine),
                             kiln_trial_options_fp32(arena, engine, true),
                             .outputs = KILN_NEW(arena, kiln_checked_output, kiln_engine_output_count(engine))};

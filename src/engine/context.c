@@ -40,7 +40,7 @@ typedef struct {
 static void create(kiln_arena *arena, void *user) {
   creation *c = user;
   kiln_engine *engine = c->engine;
-  kiln_engine_check_online(engine);
+  kiln_engine_check_runnable(arena, engine);
   int inputs = kiln_engine_input_count(engine), outputs = kiln_engine_output_count(engine);
   kiln_context *context = KILN_NEW(arena, kiln_context, 1);
   *context =

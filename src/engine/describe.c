@@ -210,8 +210,9 @@ static void print_profiles(kiln_text *text, const kiln_engine *engine, bool json
 
 static size_t weight_bytes(const kiln_engine *engine) {
   size_t bytes = 0;
-  KILN_EACH(weight, engine->model->graph.weights)
-    bytes += (size_t)kiln_weight_count(weight) * kiln_dtype_bytes(weight->data_dtype);
+  KILN_EACH(item, engine->weights)
+    if (item->weight->data)
+      bytes += (size_t)kiln_weight_count(item->weight) * kiln_dtype_bytes(item->weight->data_dtype);
   return bytes;
 }
 
@@ -257,6 +258,11 @@ static void describe_text(kiln_text *text, const kiln_engine *engine, const kiln
   int64_t scratch = scratch_bytes(text->arena, program);
   if (scratch >= 0)
     kiln_print(text, "Scratch     %s at the usual shape\n", kiln_bytes_string(text->arena, (double)scratch));
+  if (engine->stripped) {
+    kiln_print(text, "Groups      none until it is refitted: it lacks %s\n",
+               kiln_name_missing(text->arena, &engine->weights));
+    return;
+  }
   if (!program) {
     kiln_print(text, "Groups      compiled for each set of inputs that decide axes or ranks, when first run\n");
     return;

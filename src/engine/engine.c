@@ -1,4 +1,4 @@
-/* Building, loading, saving and destroying engines. */
+/* Building, loading and destroying engines. */
 #include "engine/engine.h"
 
 #include <stdlib.h>
@@ -57,12 +57,7 @@ void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena) {
 
 typedef struct {
   kiln_engine *engine;
-  const kiln_options *options;
-  const char *path, *folder;
-  kiln_bytes model; /* if there is no path */
-  bool accepts_engine;
-  const kiln_model *parsed; /* in place of either */
-  const kiln_code_cache *known_code;
+  kiln_engine_request request;
 } job;
 
 static void open_gpu(kiln_arena *arena, void *user) {
@@ -93,26 +88,41 @@ static void open_device(kiln_engine *engine, kiln_target built_for) {
   engine->target = engine->device->backend->target;
 }
 
-static const char *device_kind(const kiln_engine *engine) {
-  return engine->device->kind ? engine->device->kind : engine->device->name;
+/* Returns the kind of device that the choices were made for. */
+static const char *inherit(kiln_arena *arena, kiln_engine *engine, const kiln_engine *old) {
+  kiln_reporter given = engine->options->reporter;
+  engine->options = kiln_options_copy(arena, old->options);
+  engine->options->target = kiln_engine_target(old);
+  engine->options->timing_cache = NULL;
+  engine->options->optimization_level = 0;
+  engine->options->reporter.progress = given.progress;
+  engine->options->reporter.progress_user = given.progress_user;
+  kiln_engine_file contents = kiln_engine_contents(arena, old);
+  KILN_EACH(choice, contents.choices) choice->tactic = kiln_string(arena, choice->tactic, strlen(choice->tactic));
+  KILN_EACH(entry, contents.code) entry->code.data = kiln_string(arena, entry->code.data, entry->code.size);
+  engine->known_choices = contents.choices;
+  engine->known_code = contents.code;
+  return contents.device;
 }
 
 static void read_model(kiln_arena *arena, void *user) {
-  const job *j = user;
-  kiln_engine *engine = j->engine;
+  const kiln_engine_request *j = &((const job *)user)->request;
+  kiln_engine *engine = ((const job *)user)->engine;
   engine->options = kiln_options_copy(arena, j->options);
+  const char *tuned_for = j->old ? inherit(arena, engine, j->old) : NULL;
   kiln_progress(&engine->options->reporter, "Reading", 0, 1);
+  if (!j->parsed) engine->store = kiln_store_create(arena);
+  kiln_arena *shared = j->parsed ? NULL : engine->store->arena;
   kiln_bytes file = j->model;
-  if (j->path) file = kiln_file_map(arena, j->path);
-  else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
+  if (j->path) file = kiln_file_map(shared, j->path);
+  else if (file.size) file.data = kiln_duplicate(shared, file.data, file.size);
 
   kiln_target built_for = KILN_TARGET_AUTO;
-  const char *tuned_for = NULL;
   if (j->parsed) {
     engine->model = j->parsed;
     if (j->known_code) engine->known_code = *j->known_code;
   } else if (j->accepts_engine && kiln_is_engine_file(file)) {
-    kiln_engine_file contents = kiln_engine_file_read(arena, file);
+    kiln_engine_file contents = kiln_engine_file_read(shared, file);
     engine->model = contents.model;
     engine->options->recipe = contents.recipe;
     built_for = contents.target;
@@ -121,17 +131,20 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->options->optimization_level = 0; /* Loading never tunes. */
     if (!engine->options->ignore_engine_code) engine->known_code = contents.code;
   } else {
-    engine->model = j->path ? kiln_onnx_read_file(arena, file, j->path)
-                            : kiln_onnx_read(arena, file, &(kiln_onnx_storage){j->folder});
+    engine->model = j->path ? kiln_onnx_read_file(shared, file, j->path)
+                            : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
     kiln_constraints_check(arena, engine->model, engine->options);
   }
+  if (j->refit) j->refit(engine, j->old, j->user);
+  if (!engine->weights.count) engine->weights = kiln_model_weights(arena, engine->model);
+  engine->stripped = kiln_count_missing(&engine->weights);
   kiln_model_check_operators(arena, engine->model);
   kiln_progress(&engine->options->reporter, "Reading", 1, 1);
   open_device(engine, built_for);
-  if (!tuned_for || strcmp(tuned_for, device_kind(engine)) != 0) engine->known_choices.count = 0;
+  if (!tuned_for || strcmp(tuned_for, kiln_engine_device_kind(engine)) != 0) engine->known_choices.count = 0;
   engine->cache_folder = kiln_cache_folder(arena);
-  engine->timing_cache =
-      kiln_timing_cache_open(arena, engine->options->timing_cache, engine->cache_folder, device_kind(engine));
+  engine->timing_cache = kiln_timing_cache_open(arena, engine->options->timing_cache, engine->cache_folder,
+                                                kiln_engine_device_kind(engine));
 }
 
 static void compile(kiln_arena *scratch, void *user) {
@@ -145,9 +158,10 @@ static void compile(kiln_arena *scratch, void *user) {
            engine->model->graph.nodes.count, engine->device->name, kiln_seconds() - start);
 }
 
-static kiln_status create(job j, kiln_engine **out_engine) {
+kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_engine) {
   *out_engine = NULL;
-  kiln_engine *engine = j.engine = calloc(1, sizeof *engine);
+  kiln_engine *engine = calloc(1, sizeof *engine);
+  job j = {engine, request};
   if (!engine) return out_of_memory();
   pthread_mutex_init(&engine->lock, NULL);
   engine->arena = kiln_arena_create(NULL);
@@ -162,28 +176,31 @@ static kiln_status create(job j, kiln_engine **out_engine) {
   kiln_engine_destroy(engine);
   kiln_code code = kiln_status_code(status);
   bool about_model = code == KILN_INVALID_MODEL || code == KILN_UNSUPPORTED || code == KILN_OUT_OF_MEMORY;
-  return j.path && about_model ? kiln_status_wrap(status, "%s", j.path) : status;
+  return request.path && about_model ? kiln_status_wrap(status, "%s", request.path) : status;
 }
 
 kiln_status kiln_engine_build(const char *path, const kiln_options *options, kiln_engine **out_engine) {
   if (!path || !out_engine) return kiln_null_argument(__func__);
-  return create((job){.options = options, .path = path}, out_engine);
+  return kiln_engine_create((kiln_engine_request){.options = options, .path = path}, out_engine);
 }
 
 kiln_status kiln_engine_build_from_memory(const void *model, size_t bytes, const char *folder,
                                           const kiln_options *options, kiln_engine **out_engine) {
   if ((!model && bytes) || !out_engine) return kiln_null_argument(__func__);
-  return create((job){.options = options, .folder = folder, .model = {model, bytes}}, out_engine);
+  return kiln_engine_create((kiln_engine_request){.options = options, .folder = folder, .model = {model, bytes}},
+                            out_engine);
 }
 
 kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine) {
   if (!path || !out_engine) return kiln_null_argument(__func__);
-  return create((job){.options = options, .path = path, .accepts_engine = true}, out_engine);
+  return kiln_engine_create((kiln_engine_request){.options = options, .path = path, .accepts_engine = true},
+                            out_engine);
 }
 
 kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *options,
                                    const kiln_code_cache *known_code, kiln_engine **out_engine) {
-  return create((job){.options = options, .parsed = model, .known_code = known_code}, out_engine);
+  return kiln_engine_create((kiln_engine_request){.options = options, .parsed = model, .known_code = known_code},
+                            out_engine);
 }
 
 void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
@@ -192,8 +209,8 @@ void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
   changed->recipe.rules = kiln_options_copy(engine->arena, options)->recipe.rules;
   changed->reporter = options->reporter;
   changed->reporter.log = NULL; /* It would only repeat itself. */
-  engine->timing_cache =
-      kiln_timing_cache_open(engine->arena, changed->timing_cache, engine->cache_folder, device_kind(engine));
+  engine->timing_cache = kiln_timing_cache_open(engine->arena, changed->timing_cache, engine->cache_folder,
+                                                kiln_engine_device_kind(engine));
   engine->options = changed;
   engine->first = engine->others = NULL;
   kiln_status status = call_in(NULL, compile, engine);
@@ -215,47 +232,4 @@ void kiln_engine_destroy(kiln_engine *engine) {
   kiln_arena_destroy(engine->device_arena);
   pthread_mutex_destroy(&engine->lock);
   free(engine);
-}
-
-/* ---- Saving */
-
-typedef struct {
-  kiln_engine *engine;
-  const char *path;
-  kiln_arena *arena;
-  kiln_engine_file contents;
-} saving;
-
-static void add_narrowed(void *user, const kiln_weight *weight, kiln_dtype dtype) {
-  saving *s = user;
-  KILN_PUSH(s->arena, s->contents.narrowed, (kiln_narrowed_weight){weight, dtype});
-}
-
-static void add_code(saving *s, const kiln_variant *variant) {
-  KILN_EACH(choice, variant->program->choices) KILN_PUSH(s->arena, s->contents.choices, *choice);
-  KILN_EACH(entry, variant->program->code) KILN_PUSH(s->arena, s->contents.code, *entry);
-}
-
-static void save(kiln_arena *scratch, void *user) {
-  saving *s = user;
-  kiln_engine *engine = s->engine;
-  s->arena = scratch;
-  s->contents =
-      (kiln_engine_file){engine->model, engine->options->recipe, engine->target, .device = device_kind(engine)};
-  if (engine->first) {
-    kiln_find_narrowed_weights(scratch, engine->first->graph, add_narrowed, s);
-    add_code(s, engine->first);
-  }
-  /* A variant without pins is never evicted, so it can be read once the lock is released. */
-  pthread_mutex_lock(&engine->lock);
-  const kiln_variant *exact = engine->others;
-  while (exact && exact->pins) exact = exact->next;
-  pthread_mutex_unlock(&engine->lock);
-  if (exact) add_code(s, exact);
-  kiln_engine_file_write(scratch, &s->contents, s->path);
-}
-
-kiln_status kiln_engine_save(const kiln_engine *engine, const char *path) {
-  if (!engine || !path) return kiln_null_argument(__func__);
-  return kiln_engine_call(engine, save, &(saving){(kiln_engine *)engine, path});
 }

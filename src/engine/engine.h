@@ -9,6 +9,7 @@
 
 #include "engine/engine_file.h"
 #include "engine/profile.h"
+#include "engine/weights.h"
 #include "plan/program.h"
 
 typedef struct kiln_variant {
@@ -28,6 +29,9 @@ struct kiln_engine {
   kiln_target target; /* that it was built for, which may not be its device's */
   kiln_device *device;
   const kiln_model *model;
+  kiln_store *store; /* of the model, as it was read; NULL if it is the caller's */
+  kiln_named_weights weights;
+  bool stripped; /* Some weights are missing, so it is lowered, to learn its outputs, but not compiled. */
   const kiln_pins *node_pins;
   kiln_input_role *roles;
   kiln_profiles profiles;
@@ -42,6 +46,22 @@ struct kiln_engine {
   pthread_mutex_t lock; /* for what follows, and for adding children to `arena` */
   kiln_variant *others; /* latest first */
 };
+
+typedef struct {
+  const kiln_options *options;
+  const char *path, *folder;
+  kiln_bytes model; /* if there is no path */
+  bool accepts_engine;
+  const kiln_model *parsed; /* in place of either */
+  const kiln_code_cache *known_code;
+
+  /* For a refit: the engine whose settings, choices and code to take, and what to do once the model is read. */
+  const kiln_engine *old;
+  void (*refit)(kiln_engine *engine, const kiln_engine *old, const void *user);
+  const void *user;
+} kiln_engine_request;
+
+kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_engine);
 
 /* Builds from a model, which must outlive the engine, as must `known_code`, which may be NULL. */
 kiln_status kiln_engine_from_model(const kiln_model *model, const kiln_options *options,
@@ -59,9 +79,18 @@ kiln_status kiln_engine_call(const kiln_engine *engine, void (*work)(kiln_arena 
 void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena);
 /* Raises if the engine was compiled for a GPU that is not here. */
 void kiln_engine_check_online(const kiln_engine *engine);
+/* The same, and if it lacks weights. */
+void kiln_engine_check_runnable(kiln_arena *scratch, const kiln_engine *engine);
 kiln_status kiln_null_argument(const char *function);
 /* `what` is such as "input". */
 kiln_status kiln_check_index(const char *what, int index, int count);
+
+/* ---- save.c */
+
+/* Such as a GPU's name: the choices of one engine serve another if this is the same. */
+const char *kiln_engine_device_kind(const kiln_engine *engine);
+/* What a file of the engine holds, with no weight narrowed. It points into the engine. */
+kiln_engine_file kiln_engine_contents(kiln_arena *scratch, const kiln_engine *engine);
 
 /* ---- variants.c */
 

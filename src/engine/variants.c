@@ -39,8 +39,8 @@ static kiln_variant *lower(const kiln_engine *engine, kiln_arena *arena, const k
   kiln_variant *variant = KILN_NEW(arena, kiln_variant, 1);
   *variant = (kiln_variant){
       arena, exact, kiln_duplicate(arena, engine->roles, (size_t)input_count(engine) * sizeof(kiln_input_role))};
-  variant->graph =
-      kiln_lower_model(arena, engine->model, &(kiln_lowering){variant->roles, inputs, exact, engine->node_pins});
+  const kiln_model *model = engine->stripped ? kiln_model_fill(arena, engine->model) : engine->model;
+  variant->graph = kiln_lower_model(arena, model, &(kiln_lowering){variant->roles, inputs, exact, engine->node_pins});
   if (inputs) variant->pins = copy_pins(arena, input_count(engine), variant->roles, inputs);
   return variant;
 }
@@ -118,6 +118,7 @@ void kiln_engine_compile(kiln_engine *engine) {
     engine->profiles = kiln_profiles_resolve(engine->arena, engine->model, engine->roles, exact->graph,
                                              &options->recipe, &(kiln_reporter){0});
   kiln_engine_find_signature(engine);
+  if (engine->stripped) return;
 
   if (first->graph) compile_for_profiles(engine, first);
   if (exact && exact->graph) compile_for_profiles(engine, engine->others = exact);

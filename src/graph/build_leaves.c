@@ -75,6 +75,7 @@ kiln_value *kiln_literal(kiln_graph *graph, kiln_dtype dtype, int rank, const in
 }
 
 kiln_value *kiln_weight_value(kiln_graph *graph, const kiln_weight *weight) {
+  if (kiln_weight_is_missing(weight)) KILN_INVALID("a constant has no data; build the engine again");
   kiln_shape shape = kiln_shape_of(weight->rank, weight->dims);
   return kiln_cast(literal(graph, weight->data_dtype, shape, weight->data, weight), weight->dtype);
 }

@@ -105,3 +105,8 @@ static inline int64_t kiln_weight_count(const kiln_weight *weight) {
   for (int i = 0; i < weight->rank; i++) count *= weight->dims[i];
   return count;
 }
+
+/* Only an engine file that was saved without its weights has such a weight. */
+static inline bool kiln_weight_is_missing(const kiln_weight *weight) {
+  return !weight->data && kiln_weight_count(weight);
+}

@@ -107,6 +107,7 @@ static const void *external_data(kiln_reader *reader, kiln_message message, cons
     if (field.number != TENSOR_EXTERNAL_ENTRY) continue;
     const char *key = kiln_message_string(reader->scratch, kiln_field_message(&field), ENTRY_KEY);
     const char *value = kiln_message_string(reader->scratch, kiln_field_message(&field), ENTRY_VALUE);
+    if (strcmp(key, ENTRY_STRIPPED) == 0 && reader->storage.embedded.data && kiln_weight_count(weight)) return NULL;
     if (strcmp(key, "location") == 0) location = value;
     if (strcmp(key, "offset") == 0) offset = entry_number(label, key, value);
     if (strcmp(key, "length") == 0) length = entry_number(label, key, value);
@@ -157,6 +158,7 @@ kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const ch
   weight.data_dtype = weight.dtype = kiln_onnx_dtype(type_number, label);
   read_dims(reader, message, TENSOR_DIMS, label, &weight);
   weight.data = encoded_data(reader, message, label, &weight);
+  if (kiln_weight_is_missing(&weight)) return weight;
   if (kiln_onnx_elements_per_byte(weight.data_dtype) > 1) weight.data = unpacked(reader->arena, &weight);
   if (weight.data_dtype == KILN_BOOL) weight.data = strict_bools(reader->arena, &weight);
   return weight;
@@ -166,10 +168,12 @@ kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const ch
 
 static kiln_weight sparse_part(kiln_reader *reader, kiln_message message, int number, const char *label) {
   kiln_field field;
-  if (!kiln_message_find(message, number, &field))
+  kiln_weight part = {0};
+  if (kiln_message_find(message, number, &field)) part = kiln_read_tensor(reader, kiln_field_message(&field), label);
+  if (kiln_weight_is_missing(&part))
     kiln_raise(KILN_INVALID_MODEL, "%s lacks its values or its indices; export it again",
                label ? label : "a sparse weight");
-  return kiln_read_tensor(reader, kiln_field_message(&field), label);
+  return part;
 }
 
 /* The row-major position of value number `item`. Indices are either such positions, or rows of coordinates. */

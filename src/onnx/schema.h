@@ -82,6 +82,8 @@ enum { SPARSE_VALUES = 1, SPARSE_INDICES = 2, SPARSE_DIMS = 3 };
 
 /* In engine files only: an external data entry that gives the number of the type that the data is stored in. */
 #define ENTRY_STORED_TYPE "stored_type"
+/* In engine files only: the one external data entry of a weight that is left out. */
+#define ENTRY_STRIPPED "stripped"
 
 /* Types of 2 and 4 bits are packed, the first element in the lowest bits. */
 static inline int kiln_onnx_elements_per_byte(kiln_dtype dtype) {

@@ -79,6 +79,11 @@ static void write_tensor_fields(model_writer *writer, const kiln_weight *weight)
   for (int i = 0; i < weight->rank; i++) kiln_encode_integer(out, TENSOR_DIMS, weight->dims[i]);
   kiln_encode_integer(out, TENSOR_DTYPE, weight->dtype);
   kiln_encode_string(out, TENSOR_NAME, weight->name);
+  if (kiln_weight_is_missing(weight)) {
+    write_entry(out, ENTRY_STRIPPED, "1");
+    kiln_encode_integer(out, TENSOR_LOCATION, LOCATION_EXTERNAL);
+    return;
+  }
   kiln_dtype stored = stored_dtype(writer->external, weight);
   bool large = kiln_onnx_data_bytes(stored, kiln_weight_count(weight)) >= LEAST_EXTERNAL_BYTES;
   if (writer->external && (large || stored != weight->dtype)) place_externally(writer, weight, stored);
