@@ -10,7 +10,7 @@ if(NOT JPEG_FOUND OR NOT PNG_FOUND)
                       "or build the library alone with -DKILN_BUILD_COMMAND=OFF.")
 endif()
 
-file(GLOB command_sources CONFIGURE_DEPENDS *.c)
+file(GLOB command_sources CONFIGURE_DEPENDS *.c trtexec/*.c)
 file(GLOB page_files page/page.*)
 set(embedded ${CMAKE_CURRENT_BINARY_DIR}/page_files.h)
 add_custom_command(
@@ -19,7 +19,7 @@ add_custom_command(
   DEPENDS ${page_files} page/embed.cmake
   VERBATIM)
 add_executable(kiln ${command_sources} ${embedded})
-target_include_directories(kiln PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(kiln PRIVATE . ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(kiln PRIVATE kiln_static JPEG::JPEG PNG::PNG ZLIB::ZLIB)
 set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(NOT SKBUILD)

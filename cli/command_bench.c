@@ -9,7 +9,7 @@
 #include "tensor.h"
 #include "trace.h"
 
-enum { MOST_PROFILE_RUNS = 50, MOST_STREAMS = 256 };
+enum { MOST_PROFILE_RUNS = 50 };
 
 static const flag_group timing_flags = {
     "Timing, which ends once both the iterations and the duration are reached",

@@ -7,7 +7,7 @@
 
 enum { HELP_INDENT = 30, HELP_COLUMNS = 100 };
 
-static const flag_spec *find_in_group(const flag_group *group, const char *name) {
+const flag_spec *find_in_group(const flag_group *group, const char *name) {
   for (const flag_spec *each = group->flags; each->name; each++)
     if (strcmp(each->name, name) == 0 || (each->alias && strcmp(each->alias, name) == 0)) return each;
   return NULL;
@@ -32,24 +32,32 @@ static const struct {
     {"--dumpOutput", "use 'kiln run --outputs=DIR'"},
 };
 
-static const flag_spec *find_flag(const command_spec *command, const char *name) {
+const flag_spec *find_flag(const command_spec *command, const char *name, const char **out_likeliest) {
   correction search = {name};
   for (const flag_group *const *group = command->groups; *group; group++) {
     const flag_spec *found = find_in_group(*group, name);
     if (found) return found;
     for (const flag_spec *each = (*group)->flags; each->name; each++) offer_correction(&search, each->name);
   }
+  if (out_likeliest) *out_likeliest = search.best;
+  return NULL;
+}
+
+static const flag_spec *require_flag(const command_spec *command, const char *name) {
+  const char *likeliest;
+  const flag_spec *found = find_flag(command, name, &likeliest);
+  if (found) return found;
   for (int i = 0; i < COUNT_OF(foreign_flags); i++)
     if (strcmp(foreign_flags[i].name, name) == 0)
       fail_usage("'kiln %s' has no flag %s; %s", command->name, name, foreign_flags[i].advice);
-  if (search.best) fail_usage("'kiln %s' has no flag %s; did you mean %s?", command->name, name, search.best);
+  if (likeliest) fail_usage("'kiln %s' has no flag %s; did you mean %s?", command->name, name, likeliest);
   fail_usage("'kiln %s' has no flag %s; see 'kiln %s --help'", command->name, name, command->name);
 }
 
 /* Adds the flag in `word` to the line, and says whether its value was `next_word`, which may be NULL. */
 static bool add_setting(const command_spec *command, const char *word, const char *next_word, command_line *line) {
   const char *equals = strchrnul(word, '=');
-  const flag_spec *known = find_flag(command, copy_text(word, equals - word));
+  const flag_spec *known = require_flag(command, copy_text(word, equals - word));
   if (!known->repeats && find_setting(line, known->name)) fail_usage("%s is given twice; keep one", known->name);
   if (!known->value && *equals) fail_usage("%s takes no value: give it alone, or leave it out", known->name);
 
@@ -103,9 +111,13 @@ static void print_flag(const flag_spec *flag) {
   putchar('\n');
 }
 
+const char *describe_usage(const command_spec *command) {
+  return format_text("kiln %s [flags]",
+                     command->operand ? append_text(command->name, " ", command->operand) : command->name);
+}
+
 void print_help(const command_spec *command) {
-  printf("Usage: kiln %s %s [flags]\n\n%s.\n\n%s", command->name, command->operand, command->summary,
-         command->examples);
+  printf("Usage: %s\n\n%s.\n\n%s", describe_usage(command), command->summary, command->examples);
   for (const flag_group *const *group = command->groups; *group; group++) {
     printf("\n%s:\n", (*group)->title);
     for (const flag_spec *each = (*group)->flags; each->name; each++) print_flag(each);

@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
   const char *name;
-  const char *operand; /* what the help calls the one word that is not a flag */
+  const char *operand; /* what the help calls the one word that is not a flag, if it takes one */
   const char *summary;
   const char *examples;
   const flag_group *const *groups; /* ends with NULL */
@@ -40,6 +40,12 @@ typedef struct {
 command_line parse_command_line(const command_spec *command, int count, char *const *words);
 bool asks_for_help(int count, char *const *words);
 void print_help(const command_spec *command);
+/* Such as "kiln run ENGINE [flags]". */
+const char *describe_usage(const command_spec *command);
+
+/* By name or alias. Where there is no such flag the result is NULL, and `out_likeliest` gets a correction or NULL. */
+const flag_spec *find_flag(const command_spec *command, const char *name, const char **out_likeliest);
+const flag_spec *find_in_group(const flag_group *group, const char *name);
 
 /* NULL if the flag was not given. */
 const setting *find_setting(const command_line *line, const char *name);

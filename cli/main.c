@@ -6,9 +6,10 @@
 
 #include "commands.h"
 #include "text.h"
+#include "trtexec/trtexec.h"
 
-static const command_spec *const commands[] = {&build_command,   &run_command,    &bench_command,
-                                               &inspect_command, &verify_command, &refit_command};
+static const command_spec *const commands[] = {&build_command,  &run_command,   &bench_command,  &inspect_command,
+                                               &verify_command, &refit_command, &trtexec_command};
 
 typedef struct {
   int count;
@@ -54,10 +55,12 @@ static void dispatch(void *argument) {
 }
 
 int main(int count, char **words) {
+  signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error, with a clean-up, rather than the end */
+  if (count > 0 && strcmp(basename(words[0]), trtexec_command.name) == 0) return run_trtexec(1, count, words);
+  if (count > 1 && strcmp(words[1], trtexec_command.name) == 0) return run_trtexec(2, count, words);
   if (count < 2) {
     print_overview(stderr);
     return EXIT_USAGE;
   }
-  signal(SIGXFSZ, SIG_IGN); /* so that a file size limit is an error, with a clean-up, rather than the end */
   return run_scope(dispatch, &(arguments){count - 1, words + 1});
 }

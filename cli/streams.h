@@ -3,6 +3,8 @@
 
 #include "timing.h"
 
+enum { MOST_STREAMS = 256 };
+
 typedef struct {
   int count;
   /* Runs are queued ahead, and their phases timed by the device. Otherwise the host times each whole run, and only its

@@ -26,11 +26,15 @@ kiln_tensor new_tensor(kiln_dtype dtype, int rank, const int64_t *shape) {
 
 bool is_float(kiln_dtype dtype) { return strstr(kiln_dtype_name(dtype), "float") != NULL; }
 
+const char *describe_shape(int rank, const int64_t *dims) {
+  const char *shape = rank < 0 ? "of any rank" : rank == 0 ? "scalar" : NULL;
+  for (int axis = 0; axis < rank; axis++)
+    shape = append_text(shape, "x", dims[axis] < 0 ? "?" : format_text("%" PRId64, dims[axis]));
+  return shape;
+}
+
 const char *describe_tensor(const kiln_tensor *tensor) {
-  const char *shape = tensor->rank < 0 ? "of any rank" : tensor->rank == 0 ? "scalar" : NULL;
-  for (int axis = 0; axis < tensor->rank; axis++)
-    shape = append_text(shape, "x", tensor->shape[axis] < 0 ? "?" : format_text("%" PRId64, tensor->shape[axis]));
-  return append_text(kiln_dtype_name(tensor->dtype), " ", shape);
+  return append_text(kiln_dtype_name(tensor->dtype), " ", describe_shape(tensor->rank, tensor->shape));
 }
 
 kiln_tensor convert_tensor(const kiln_tensor *tensor, kiln_dtype dtype) {

@@ -12,7 +12,8 @@ size_t tensor_bytes(const kiln_tensor *tensor);
 
 bool is_float(kiln_dtype dtype);
 
-/* Such as "float32 1x3x?x?", where ? is a dynamic axis. */
+/* Such as "1x3x?x?" and "float32 1x3x?x?", where ? is a dynamic axis. */
+const char *describe_shape(int rank, const int64_t *dims);
 const char *describe_tensor(const kiln_tensor *tensor);
 
 /* The result shares the data if the type is already right. */

@@ -27,8 +27,7 @@ double parse_number(const setting *source, const char *text) {
   return value;
 }
 
-/* The position of `word`, in any case, among choices joined by '|', or -1. */
-static int find_choice(const char *choices, const char *word) {
+int find_choice(const char *choices, const char *word) {
   text_list list = split_text(choices, '|');
   for (int i = 0; i < list.count; i++)
     if (strcasecmp(list.items[i], word) == 0) return i;

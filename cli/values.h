@@ -9,6 +9,9 @@ double parse_number(const setting *source, const char *text);
 /* A number with an optional unit, such as 512, 1.5G or 4096MiB. Units are powers of 1024, and MiB is the default. */
 int64_t parse_bytes(const setting *source, const char *text);
 
+/* The position of `word`, in any case, among choices joined by '|', or -1. */
+int find_choice(const char *choices, const char *word);
+
 /* Each gives `otherwise` if the flag is absent. */
 int64_t integer_setting(const command_line *line, const char *name, int64_t min, int64_t max, int64_t otherwise);
 double number_setting(const command_line *line, const char *name, double min, double max, double otherwise);

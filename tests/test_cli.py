@@ -29,7 +29,7 @@ def test_version_is_the_headers(kiln):
 
 
 def test_overview_lists_the_commands(kiln):
-    assert re.findall(r"^  (\w+) ", kiln("--help").stdout, re.MULTILINE) == COMMANDS
+    assert re.findall(r"^  (\w+) ", kiln("--help").stdout, re.MULTILINE) == [*COMMANDS, "trtexec"]
     assert kiln(status=2).stderr == kiln("--help").stdout
 
 

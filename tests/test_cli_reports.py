@@ -70,7 +70,8 @@ def test_groups_name_the_tensors_between_them(kiln, tmp_path):
     model = save(
         tmp_path,
         "(float[N,16] x) => (float[N,4] y)",
-        "a = MatMul(x, v)  y = MatMul(a, w)",
+        "a = Gemm(x, v, b)  y = MatMul(a, w)",
+        b=RNG.floats(8),
         v=RNG.dense(16, 8),
         w=RNG.dense(8, 4),
     )

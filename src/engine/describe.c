@@ -54,32 +54,29 @@ static void print_predecessors(kiln_text *text, const kiln_step_numbers *numbers
   kiln_print(text, "]");
 }
 
-static bool holds_step(const kiln_stage *stage, const kiln_step *step) {
-  KILN_EACH(each, stage->steps)
-    if (each == step) return true;
-  return false;
+static void note_schedule(void *schedules, kiln_schedule *schedule, kiln_step *step) {
+  ((const kiln_schedule **)schedules)[step->number - 1] = schedule;
 }
 
 /* The bodies of If and Loop number their buffers afresh. */
-static const char *buffer_name(kiln_arena *arena, const kiln_engine *engine, const kiln_step *step, int buffer) {
-  const kiln_schedule *schedule = engine->first->program->schedule;
-  bool outermost = holds_step(&schedule->setup, step);
-  KILN_EACH(stage, schedule->stages) outermost |= holds_step(stage, step);
+static const char *buffer_name(kiln_arena *arena, const kiln_engine *engine, const kiln_schedule *schedule,
+                               int buffer) {
+  if (schedule != engine->first->program->schedule) return kiln_sprintf(arena, "inner buffer %d", buffer);
   int output = buffer - kiln_output_buffer(schedule, 0);
   const char *port = output < 0 ? kiln_engine_input_name(engine, buffer) : kiln_engine_output_name(engine, output);
-  return outermost && port ? port : kiln_sprintf(arena, "%sbuffer %d", outermost ? "" : "inner ", buffer);
+  return port ? port : kiln_sprintf(arena, "buffer %d", buffer);
 }
 
 /* Constants are left out. */
-static void print_tensors(kiln_text *text, const kiln_engine *engine, const kiln_step *step, const kiln_group *group,
-                          bool written) {
+static void print_tensors(kiln_text *text, const kiln_engine *engine, const kiln_schedule *schedule,
+                          const kiln_group *group, bool written) {
   uint64_t writes = kiln_group_written(group);
   kiln_print(text, ", \"%s\": [", written ? "writes" : "reads");
   for (int i = 0, printed = 0; i < group->accesses.count; i++) {
     const kiln_access *access = &group->accesses.at[i];
-    if (access->constant || (writes >> i & 1) != written) continue;
+    if (schedule->buffers.at[access->buffer].kind == KILN_BUFFER_CONSTANT || (writes >> i & 1) != written) continue;
     kiln_print(text, printed++ ? ", {" : "{");
-    print_member(text, "name", buffer_name(text->arena, engine, step, access->buffer));
+    print_member(text, "name", buffer_name(text->arena, engine, schedule, access->buffer));
     print_member(text, "dtype", kiln_dtype_name(access->dtype));
     kiln_print(text, "\"shape\": [");
     for (int axis = 0; axis < access->shape.rank; axis++) {
@@ -94,6 +91,8 @@ static void print_tensors(kiln_text *text, const kiln_engine *engine, const kiln
 static void print_steps(kiln_text *text, const kiln_engine *engine, bool json) {
   const kiln_program *program = engine->first->program;
   const kiln_step_numbers *predecessors = kiln_find_predecessors(text->arena, program);
+  const kiln_schedule **schedules = KILN_NEW(text->arena, const kiln_schedule *, program->steps.count);
+  kiln_schedule_visit(program->schedule, note_schedule, (void *)schedules);
   int printed = 0;
   bool explains = false; /* There is nothing to say if all is float32 by default. */
   KILN_EACH(step, program->steps)
@@ -105,7 +104,8 @@ static void print_steps(kiln_text *text, const kiln_engine *engine, bool json) {
     kiln_print(text, !json ? "" : printed++ ? ",\n    {" : "\n    {");
     (json ? kiln_print_step_json : kiln_print_step)(text, *step, kernel);
     if (json) print_predecessors(text, &predecessors[(*step)->number - 1]);
-    for (int written = 0; json && written < 2; written++) print_tensors(text, engine, *step, kernel->group, written);
+    for (int written = 0; json && written < 2; written++)
+      print_tensors(text, engine, schedules[(*step)->number - 1], kernel->group, written);
     if (json) kiln_print(text, "}");
     else kiln_print(text, explains ? "  (%s)\n" : "\n", kernel->group->precision_reason);
   }
