@@ -53,7 +53,7 @@ endforeach()
 if(NOT SKBUILD)
   include(GNUInstallDirs)
   install(TARGETS kiln_static kiln_shared)
-  install(FILES include/kiln.h TYPE INCLUDE)
+  install(DIRECTORY include/ TYPE INCLUDE)
 endif()
 
 if(KILN_BUILD_COMMAND)

@@ -3,4 +3,5 @@
 
 #include "flags.h"
 
-extern const command_spec build_command, run_command, bench_command, inspect_command, verify_command, refit_command;
+extern const command_spec build_command, run_command, bench_command, inspect_command, verify_command, refit_command,
+    partition_command;

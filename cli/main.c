@@ -8,8 +8,8 @@
 #include "text.h"
 #include "trtexec/trtexec.h"
 
-static const command_spec *const commands[] = {&build_command,  &run_command,   &bench_command,  &inspect_command,
-                                               &verify_command, &refit_command, &trtexec_command};
+static const command_spec *const commands[] = {&build_command,  &run_command,   &bench_command,     &inspect_command,
+                                               &verify_command, &refit_command, &partition_command, &trtexec_command};
 
 typedef struct {
   int count;

@@ -10,7 +10,21 @@ from ._build import build, load
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error
+from ._partition import Part, Partition, find_regions, partition
 from ._verify import Verification
 
-__all__ = ["Context", "DeviceArray", "Engine", "Error", "TensorInfo", "Verification", "build", "load"]
+__all__ = [
+    "Context",
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "Part",
+    "Partition",
+    "TensorInfo",
+    "Verification",
+    "build",
+    "find_regions",
+    "load",
+    "partition",
+]
 __version__ = _native.version()

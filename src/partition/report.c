@@ -50,7 +50,6 @@ static void print_json(kiln_text *text, const kiln_division *division) {
 static void print_some(kiln_text *text, const char *const *names, int count) {
   for (int i = 0; i < KILN_MIN(count, MOST_NAMES_SHOWN); i++) kiln_print(text, "%s'%s'", i ? ", " : "", names[i]);
   if (count > MOST_NAMES_SHOWN) kiln_print(text, " and %d more", count - MOST_NAMES_SHOWN);
-  if (!count) kiln_print(text, "nothing");
 }
 
 typedef struct {
@@ -88,14 +87,11 @@ static void print_words(kiln_text *text, const kiln_division *division) {
   KILN_EACH(part, split->parts) counts[part->is_region] += part->nodes.count;
   kiln_print(text, "%d region%s, with %d of the %d nodes that compute on the inputs\n\n", split->region_count,
              split->region_count == 1 ? "" : "s", counts[1], counts[0] + counts[1]);
+  kiln_print(text, "  Part        Nodes  Inputs  Outputs  First node\n");
   for (int i = 0; i < split->parts.count; i++) {
     const kiln_part *part = &division->parts[i];
-    kiln_print(text, "  %-10s %5d node%s from ", kiln_split_part_name(text->arena, &split->parts.at[i]),
-               part->node_count, part->node_count == 1 ? " " : "s");
-    print_some(text, part->inputs, part->input_count);
-    kiln_print(text, " to ");
-    print_some(text, part->outputs, part->output_count);
-    kiln_print(text, "\n");
+    kiln_print(text, "  %-10s %6d %7d %8d  %s\n", kiln_split_part_name(text->arena, &split->parts.at[i]),
+               part->node_count, part->input_count, part->output_count, part->node_count ? part->nodes[0] : "");
   }
   print_left_out(text, split);
   if (!division->idle_rules.count) return;
