@@ -8,8 +8,10 @@
 #include "tensor.h"
 #include "terminal.h"
 
-#define TARGETS "auto|cpu|cuda"
+#define TARGETS "auto|cpu|cuda|dla"
 #define ENGINE_SIGNATURE "\x89KILN"
+
+enum { TARGET_DLA = KILN_TARGET_CUDA + 1 };
 
 const flag_group device_flags = {
     "Device",
@@ -131,11 +133,12 @@ static void add_examples_from_samples(void *argument) {
 }
 
 static kiln_options *read_engine_flags(const command_line *line, bool is_building) {
+  int target = choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO);
   const struct {
     kiln_option option;
     int64_t value;
   } values[] = {
-      {KILN_OPTION_TARGET, choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO)},
+      {KILN_OPTION_TARGET, target == TARGET_DLA ? KILN_TARGET_AUTO : target},
       {KILN_OPTION_DEVICE, integer_setting(line, "--device", 0, INT_MAX, 0)},
       {KILN_OPTION_THREADS, integer_setting(line, "--threads", 0, INT_MAX, 0)},
       {KILN_OPTION_IGNORE_ENGINE_CODE, find_setting(line, "--ignoreEngineCode") != NULL},
@@ -158,6 +161,7 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
   reject_together(line, "--example", "--shapesFrom");
   apply_precision_flags(line, options);
   apply_profile_flags(line, options);
+  apply_dla_flags(line, options, target == TARGET_DLA);
   if (find_setting(line, "--shapesFrom")) run_inner_scope(add_examples_from_samples, &(example_source){line, options});
   return options;
 }
@@ -172,6 +176,7 @@ kiln_engine *open_engine(const command_line *line) {
   bool is_engine = is_engine_file(line->operand);
   const setting *unused = find_setting_in(line, &build_flags);
   if (!unused) unused = find_setting_in(line, &profile_flags);
+  if (!unused) unused = find_setting_in(line, &dla_flags);
   if (is_engine && unused)
     print_warning("%s has no effect on '%s', which is already built; give the ONNX file instead", unused->name,
                   line->operand);

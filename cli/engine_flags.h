@@ -3,10 +3,11 @@
 
 #include "weights.h"
 
-extern const flag_group device_flags, build_flags, shape_flags, profile_flags, report_flags;
+extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profile_flags, report_flags;
 
 /* The groups of every subcommand that takes an engine or a model. */
-#define ENGINE_FLAG_GROUPS &device_flags, &build_flags, &shape_flags, &profile_flags, &refit_flags, &report_flags
+#define ENGINE_FLAG_GROUPS \
+  &device_flags, &build_flags, &dla_flags, &shape_flags, &profile_flags, &refit_flags, &report_flags
 
 /* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
 kiln_engine *build_engine(const command_line *line);
@@ -23,3 +24,5 @@ const char *describe_device(const kiln_engine *engine);
 /* The parts of the above that set layer rules and optimization profiles. */
 void apply_precision_flags(const command_line *line, kiln_options *options);
 void apply_profile_flags(const command_line *line, kiln_options *options);
+/* `is_target` says that --target=dla was given. */
+void apply_dla_flags(const command_line *line, kiln_options *options, bool is_target);

@@ -13,8 +13,19 @@ static kiln_dtype parse_type(const setting *given, const char *text) {
   reject_setting(given, format_text("'%s' is not a precision; use fp32, fp16 or bf16", text));
 }
 
+static void add_device_rule(kiln_options *options, const setting *given, named_value rule) {
+  bool on_dla = strcasecmp(rule.value, "DLA") == 0;
+  if (!rule.name || !*rule.name || (!on_dla && strcasecmp(rule.value, "GPU") != 0))
+    reject_setting(given, "write LAYER:GPU or LAYER:DLA");
+  check(kiln_options_add_layer_rule(options, on_dla ? KILN_LAYER_ON_DLA : KILN_LAYER_ON_GPU, rule.name, 0, NULL));
+}
+
 static void add_rule(kiln_options *options, kiln_layer_setting kind, const setting *given, const char *text) {
   named_value rule = parse_named_value(given, text);
+  if (kind == KILN_LAYER_ON_DLA) {
+    add_device_rule(options, given, rule);
+    return;
+  }
   if (!rule.name || !*rule.name) reject_setting(given, format_text("'%s' is not a rule; write LAYER:fp32", text));
   text_list names = split_text(rule.value, '+');
   if (kind == KILN_LAYER_PRECISION && names.count > 1) reject_setting(given, "a layer has one precision");
@@ -43,5 +54,6 @@ void apply_precision_flags(const command_line *line, kiln_options *options) {
   for (const setting *given = line->settings; given < line->settings + line->count; given++) {
     if (is_setting(given, "--layerPrecisions")) add_rules(options, KILN_LAYER_PRECISION, given);
     if (is_setting(given, "--layerOutputTypes")) add_rules(options, KILN_LAYER_OUTPUT_TYPES, given);
+    if (is_setting(given, "--layerDeviceTypes")) add_rules(options, KILN_LAYER_ON_DLA, given);
   }
 }

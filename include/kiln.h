@@ -115,6 +115,10 @@ typedef enum { KILN_TARGET_AUTO = 0, KILN_TARGET_CPU = 1, KILN_TARGET_CUDA = 2 }
  * and outputs keep the model's types. */
 typedef enum { KILN_PRECISION_FP32 = 0, KILN_PRECISION_FP16 = 1, KILN_PRECISION_BF16 = 2 } kiln_precision;
 
+/* An engine for DLA is checked against that chip's limits, and computes its DLA layers in a software model of DLA's
+ * arithmetic, on the target's device. It never runs on a DLA. */
+typedef enum { KILN_DLA_NONE = 0, KILN_DLA_ORIN = 1, KILN_DLA_XAVIER = 2 } kiln_dla;
+
 /* An engine file keeps the settings marked "built in"; loading ignores them. */
 typedef enum {
   KILN_OPTION_TARGET = 1,          /* a kiln_target */
@@ -128,7 +132,11 @@ typedef enum {
   KILN_OPTION_IGNORE_ENGINE_CODE = 9,  /* 1 loads an engine file without trusting the compiled code in it */
   KILN_OPTION_OPTIMIZATION_LEVEL = 10, /* 0 times no GPU kernel while building, and 5 the most; default 3 */
   KILN_OPTION_STRONGLY_TYPED = 11,     /* built in: 1 rounds each node's results to their types in the model */
-  KILN_OPTION_OBEY_RULES = 12          /* 1 makes a layer rule that matches nothing an error, not a warning */
+  KILN_OPTION_OBEY_RULES = 12,         /* 1 makes a layer rule that matches nothing an error, not a warning */
+  KILN_OPTION_DLA = 13,                /* built in: a kiln_dla */
+  KILN_OPTION_DLA_CORE = 14,           /* built in: 0, the default, or 1 */
+  KILN_OPTION_GPU_FALLBACK = 15,       /* built in: 1 leaves to the GPU what DLA cannot run; default 0 */
+  KILN_OPTION_DLA_STANDALONE = 16      /* built in: 1 holds the model to the rules of a standalone loadable */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);
@@ -137,12 +145,19 @@ KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option,
  * makes; the file need not exist yet. NULL, the default, leaves only the cache in the user's own cache folder. */
 KILN_API kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path);
 
-typedef enum { KILN_LAYER_PRECISION = 0, KILN_LAYER_OUTPUT_TYPES = 1 } kiln_layer_setting;
+typedef enum {
+  KILN_LAYER_PRECISION = 0,
+  KILN_LAYER_OUTPUT_TYPES = 1,
+  KILN_LAYER_ON_DLA = 2,
+  KILN_LAYER_ON_GPU = 3
+} kiln_layer_setting;
 
 /* Fixes the precision of nodes, or the types of their outputs, to float32, float16 or bfloat16. It is built in.
  * `pattern` is a node's name or an operator type, and may hold any number of '*'. A rule for a normalization also
  * covers one that is spelled out. Where rules overlap, an exact name wins and "*" loses; otherwise the later wins.
- * `count` is 1, or for output types the number of the node's outputs. */
+ * `count` is 1, or for output types the number of the node's outputs.
+ *
+ * ON_DLA and ON_GPU place the nodes of an engine for DLA, and take no types. */
 KILN_API kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
                                                  int count, const kiln_dtype *dtypes);
 

@@ -15,7 +15,9 @@ from ._engine import Engine
 from ._errors import Error, choice
 from ._models import ModelProto, Path, model_arguments
 
-Target = Literal["auto", "cpu", "cuda"]
+Target = Literal["auto", "cpu", "cuda", "dla"]
+DLAChip = Literal["orin", "xavier"]
+LayerDevice = Literal["dla", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16"]
 Constraints = Literal["prefer", "obey"]
 LayerRules = Mapping[str, Precision | Sequence[Precision]]
@@ -27,6 +29,7 @@ AxisRanges = Mapping[str, int | Sequence[int]]
 
 _Ranges = TypeVar("_Ranges", ShapeRanges, AxisRanges)
 _PRECISION_DTYPES = (1, 10, 16)  # the kiln_dtype of each Precision
+_LAYER_ON_DLA = 2  # kiln_layer_setting
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
 
 
@@ -45,6 +48,10 @@ class _Option(enum.IntEnum):
     OPTIMIZATION_LEVEL = 10
     STRONGLY_TYPED = 11
     OBEY_RULES = 12
+    DLA = 13
+    DLA_CORE = 14
+    GPU_FALLBACK = 15
+    DLA_STANDALONE = 16
 
 
 def build(
@@ -65,6 +72,11 @@ def build(
     dims: AxisRanges | Sequence[AxisRanges] = (),
     examples: Iterable[Mapping[str, Any]] | Context = (),
     strategy: Strategy = "range",
+    dla: DLAChip | None = None,
+    dla_core: int = 0,
+    gpu_fallback: bool = False,
+    layer_devices: Mapping[str, LayerDevice] | None = None,
+    dla_standalone: bool = False,
     workspace_bytes: int | None = None,
     reference: bool = False,
     optimization_level: int | None = None,
@@ -77,7 +89,7 @@ def build(
     """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
 
     Args:
-        target: "auto" is "cuda" where a GPU answers, and otherwise "cpu".
+        target: "auto" is "cuda" where a GPU answers, and otherwise "cpu". "dla" is "auto" with `dla="orin"`.
         device: The GPU's ordinal.
         threads: CPU threads; by default, all that the process may use.
         precision: "fp16" and "bf16" store weights and activations in 16 bits. Inputs and outputs keep their types.
@@ -93,6 +105,11 @@ def build(
         dims: The same by axis name: one size or (min, opt, max).
         examples: Dicts from input name to an array or a shape, or a context for the shapes that it has met.
         strategy: How the examples become profiles.
+        dla: Checks the model against this chip's DLA, and runs it on `target` in a software model of its arithmetic.
+        dla_core: 0 or 1.
+        gpu_fallback: Leaves to the GPU what DLA cannot run, instead of failing.
+        layer_devices: By node name or operator type: "dla" or "gpu".
+        dla_standalone: Holds the model to the rules of a standalone loadable.
         workspace_bytes: The most temporary memory for any one kernel.
         reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
         optimization_level: How many GPU kernels to time: 0 for none, up to 5. By default 3.
@@ -114,6 +131,9 @@ def build(
     _set(options, _Option.STRONGLY_TYPED, strongly_typed)
     _set(options, _Option.OBEY_RULES, choice("precision_constraints", precision_constraints, Constraints))
     _add_layer_rules(options, {"layer_precisions": layer_precisions, "layer_output_types": layer_output_types})
+    _set_dla(
+        options, dla or ("orin" if target == "dla" else None), dla_core, gpu_fallback, dla_standalone, layer_devices
+    )
     _set_shapes(options, shapes)
     _set_dims(options, dims)
     _set_examples(options, examples, functools.cache(lambda: _shape_inputs(model, data_folder)))
@@ -156,7 +176,7 @@ def _build(options: object, model: Path | bytes | ModelProto, data_folder: Path 
 def _options(target: Target, device: int, threads: int | None, log: Log | None, progress: Progress | None) -> object:
     write = log or logging.getLogger("tensorkiln").log
     options = _native.options_create(lambda level, message: write(_LOG_LEVELS[level], message), progress)
-    _set(options, _Option.TARGET, choice("target", target, Target))
+    _set(options, _Option.TARGET, choice("target", "auto" if target == "dla" else target, Target))
     _set(options, _Option.DEVICE, device)
     _set(options, _Option.THREADS, threads)
     return options
@@ -176,6 +196,29 @@ def _add_layer_rules(options: object, keywords: dict[str, LayerRules | None]) ->
             names: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
             dtypes = tuple(_PRECISION_DTYPES[choice(f"{keyword}[{pattern!r}]", name, Precision)] for name in names)
             _native.options_add_layer_rule(options, setting, pattern, dtypes)
+
+
+def _set_dla(
+    options: object,
+    chip: DLAChip | None,
+    core: int,
+    fallback: bool,
+    standalone: bool,
+    devices: Mapping[str, LayerDevice] | None,
+) -> None:
+    if chip is None:
+        if core or fallback or standalone or devices:
+            raise Error("dla_core, gpu_fallback, dla_standalone and layer_devices are for DLA; add target='dla'")
+        return
+    _set(options, _Option.DLA, 1 + choice("dla", chip, DLAChip))
+    _set(options, _Option.DLA_CORE, core)
+    _set(options, _Option.GPU_FALLBACK, fallback)
+    _set(options, _Option.DLA_STANDALONE, standalone)
+    if not isinstance(devices, Mapping | None):
+        raise Error(f"layer_devices is a {type(devices).__name__}; give a dict, such as {{'Softmax': 'gpu'}}")
+    for pattern, device in (devices or {}).items():
+        setting = _LAYER_ON_DLA + choice(f"layer_devices[{pattern!r}]", device, LayerDevice)
+        _native.options_add_layer_rule(options, setting, pattern, ())
 
 
 def _profiles(given: _Ranges | Sequence[_Ranges]) -> Sequence[_Ranges]:

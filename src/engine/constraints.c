@@ -49,13 +49,20 @@ static const kiln_layer_rule *closest_rule(const kiln_recipe *recipe, kiln_layer
   const kiln_layer_rule *best = NULL;
   closeness closest = MATCHES_ALL;
   KILN_EACH(rule, recipe->rules) {
-    closeness found = rule->setting == setting ? match(rule, entry) : NO_MATCH;
+    closeness found = KILN_MIN(rule->setting, KILN_LAYER_ON_DLA) == setting ? match(rule, entry) : NO_MATCH;
     if (found >= closest) closest = found, best = rule;
   }
   return best;
 }
 
+const kiln_layer_rule *kiln_rule_for(const kiln_recipe *recipe, kiln_layer_setting setting, const kiln_node *node) {
+  return closest_rule(recipe, setting, &(listed_node){node});
+}
+
 static const char *spell_rule(kiln_arena *arena, const kiln_layer_rule *rule) {
+  if (rule->setting >= KILN_LAYER_ON_DLA)
+    return kiln_sprintf(arena, "the device rule '%s:%s'", rule->pattern,
+                        rule->setting == KILN_LAYER_ON_DLA ? "DLA" : "GPU");
   kiln_text text = {.arena = arena};
   kiln_print(&text, "the %s rule '%s", rule->setting == KILN_LAYER_PRECISION ? "precision" : "output type",
              rule->pattern);
@@ -178,6 +185,7 @@ void kiln_constraints_check(kiln_arena *arena, const kiln_model *model, kiln_opt
   kiln_recipe *recipe = &options->recipe;
   const kiln_reporter *reporter = &options->reporter;
   if (recipe->reference) return;
+  if (recipe->dla) kiln_raise(KILN_UNSUPPORTED, "this release cannot build for DLA; use the CPU or the GPU");
   if (recipe->strongly_typed && recipe->rules.count)
     kiln_raise(KILN_INVALID_ARGUMENT, "strong typing takes every type from the model; drop it, or the layer rules");
   if (recipe->strongly_typed && recipe->precision != KILN_PRECISION_FP32) {

@@ -62,6 +62,12 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
   write_option(&out, KILN_OPTION_WORKSPACE_BYTES, recipe->workspace_bytes);
   write_option(&out, KILN_OPTION_REFERENCE, recipe->reference);
   write_option(&out, KILN_OPTION_STRONGLY_TYPED, recipe->strongly_typed);
+  if (recipe->dla) {
+    write_option(&out, KILN_OPTION_DLA, recipe->dla);
+    write_option(&out, KILN_OPTION_DLA_CORE, recipe->dla_core);
+    write_option(&out, KILN_OPTION_GPU_FALLBACK, recipe->gpu_fallback);
+    write_option(&out, KILN_OPTION_DLA_STANDALONE, recipe->dla_standalone);
+  }
   KILN_EACH(rule, recipe->rules) write_rule(&out, rule);
   KILN_EACH(shape, recipe->shapes) write_setting(&out, RECIPE_SHAPE, shape);
   KILN_EACH(axis, recipe->axes)

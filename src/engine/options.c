@@ -88,6 +88,10 @@ static const struct {
     [KILN_OPTION_REFERENCE] = {"the reference switch", 0, 1, "0 or 1"},
     [KILN_OPTION_STRONGLY_TYPED] = {"the switch for strong typing", 0, 1, "0 or 1"},
     [KILN_OPTION_OBEY_RULES] = {"the switch to obey layer rules", 0, 1, "0 or 1"},
+    [KILN_OPTION_DLA] = {"the DLA", KILN_DLA_NONE, KILN_DLA_XAVIER, "a kiln_dla"},
+    [KILN_OPTION_DLA_CORE] = {"the DLA core", 0, 1, "0 or 1"},
+    [KILN_OPTION_GPU_FALLBACK] = {"the switch for GPU fallback", 0, 1, "0 or 1"},
+    [KILN_OPTION_DLA_STANDALONE] = {"the switch for a standalone loadable", 0, 1, "0 or 1"},
     [KILN_OPTION_GPU_ARCH] = {"the GPU architecture", 50, 999,
                               "a number such as 90 for sm_90, or 0 for this machine's"},
     [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"},
@@ -111,6 +115,10 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   case KILN_OPTION_REFERENCE: options->recipe.reference = value; break;
   case KILN_OPTION_STRONGLY_TYPED: options->recipe.strongly_typed = value; break;
   case KILN_OPTION_OBEY_RULES: options->obey_rules = value; break;
+  case KILN_OPTION_DLA: options->recipe.dla = (kiln_dla)value; break;
+  case KILN_OPTION_DLA_CORE: options->recipe.dla_core = (int)value; break;
+  case KILN_OPTION_GPU_FALLBACK: options->recipe.gpu_fallback = value; break;
+  case KILN_OPTION_DLA_STANDALONE: options->recipe.dla_standalone = value; break;
   case KILN_OPTION_GPU_ARCH: options->gpu_arch = (int)value; break;
   case KILN_OPTION_OPTIMIZATION_LEVEL: options->optimization_level = (int)value; break;
   case KILN_OPTION_IGNORE_ENGINE_CODE: options->ignore_engine_code = value; break;
@@ -138,10 +146,13 @@ kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strat
 
 kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
                                         int count, const kiln_dtype *dtypes) {
-  if (!options || !pattern || !dtypes) return null_argument(__func__);
-  if ((unsigned)setting > KILN_LAYER_OUTPUT_TYPES)
+  if (!options || !pattern || (count && !dtypes)) return null_argument(__func__);
+  if ((unsigned)setting > KILN_LAYER_ON_GPU)
     return kiln_fail(KILN_INVALID_ARGUMENT, "there is no layer setting %d; use a kiln_layer_setting", (int)setting);
-  if (count < 1 || (count > 1 && setting == KILN_LAYER_PRECISION))
+  bool places = setting >= KILN_LAYER_ON_DLA;
+  if (places && count)
+    return kiln_fail(KILN_INVALID_ARGUMENT, "the rule that places '%s' has %d types; give none", pattern, count);
+  if (!places && (count < 1 || (count > 1 && setting == KILN_LAYER_PRECISION)))
     return kiln_fail(KILN_INVALID_ARGUMENT, "the rule for '%s' has %d types; give one%s", pattern, count,
                      setting == KILN_LAYER_PRECISION ? "" : ", or one for each output");
   for (int i = 0; i < count; i++)

@@ -39,6 +39,9 @@ typedef struct {
   KILN_LIST(kiln_axis_setting) axes;
   KILN_LIST(kiln_shape_setting) examples;
   kiln_strategy strategy;
+  kiln_dla dla;
+  int dla_core;
+  bool gpu_fallback, dla_standalone;
 } kiln_recipe;
 
 struct kiln_options {
