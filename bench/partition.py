@@ -39,7 +39,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("inputs", type=Path, help="a folder with NAME.npy for each input")
-    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--seeds", type=int, default=50)
     parser.add_argument("--tolerance", type=float, default=1e-3, help="relative L2 error")
     arguments = parser.parse_args()
     model = onnx.load(arguments.model)
