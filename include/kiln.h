@@ -223,6 +223,10 @@ KILN_API kiln_status kiln_engine_save_with(const kiln_engine *engine, const char
  * trusted as a shared library: see KILN_OPTION_IGNORE_ENGINE_CODE. */
 KILN_API kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine);
 
+/* The same from a copy of the file's bytes. */
+KILN_API kiln_status kiln_engine_load_from_memory(const void *file, size_t bytes, const kiln_options *options,
+                                                  kiln_engine **out_engine);
+
 /* Destroy the engine's contexts and buffers first. */
 KILN_API void kiln_engine_destroy(kiln_engine *engine);
 

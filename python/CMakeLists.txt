@@ -20,12 +20,12 @@ set_target_properties(kiln_python PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFI
                                              LIBRARY_OUTPUT_DIRECTORY ${package_folder})
 
 # Links complete the package in the build folder, so PYTHONPATH=build/python needs no installation.
-file(MAKE_DIRECTORY ${package_folder})
-file(GLOB modules CONFIGURE_DEPENDS tensorkiln/*.py)
+file(GLOB_RECURSE modules RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS tensorkiln/*.py)
 foreach(module ${modules})
-  get_filename_component(name ${module} NAME)
-  file(RELATIVE_PATH relative ${package_folder} ${module})
-  file(CREATE_LINK ${relative} ${package_folder}/${name} SYMBOLIC)
+  get_filename_component(folder ${CMAKE_CURRENT_BINARY_DIR}/${module} DIRECTORY)
+  file(MAKE_DIRECTORY ${folder})
+  file(RELATIVE_PATH relative ${folder} ${CMAKE_CURRENT_SOURCE_DIR}/${module})
+  file(CREATE_LINK ${relative} ${CMAKE_CURRENT_BINARY_DIR}/${module} SYMBOLIC)
 endforeach()
 
 if(SKBUILD)

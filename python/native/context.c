@@ -56,6 +56,21 @@ static PyObject *context_output(PyObject *Py_UNUSED(module), PyObject *args) {
   return failed(kiln_context_output(context, index, &tensor)) ? NULL : tensor_to_tuple(&tensor);
 }
 
+static PyObject *context_scratch_bytes(PyObject *Py_UNUSED(module), PyObject *handle) {
+  kiln_context *context;
+  return to_context(handle, &context) ? PyLong_FromSize_t(kiln_context_scratch_bytes(context)) : NULL;
+}
+
+static PyObject *context_set_scratch(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_context *context;
+  void *address;
+  Py_ssize_t bytes;
+  if (!PyArg_ParseTuple(args, "O&O&n", to_context, &context, to_address, &address, &bytes)) return NULL;
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_context_set_scratch(context, address, (size_t)bytes));
+  return none_unless_failed(status);
+}
+
 static PyObject *call_without_gil(PyObject *handle, kiln_status (*function)(kiln_context *)) {
   kiln_context *context;
   if (!to_context(handle, &context)) return NULL;
@@ -110,6 +125,8 @@ PyMethodDef context_functions[] = {
     {"context_set_input", context_set_input, METH_VARARGS},
     {"context_set_output", context_set_output, METH_VARARGS},
     {"context_output", context_output, METH_VARARGS},
+    {"context_scratch_bytes", context_scratch_bytes, METH_O},
+    {"context_set_scratch", context_set_scratch, METH_VARARGS},
     {"context_bind", context_bind, METH_O},
     {"context_enqueue", context_enqueue, METH_O},
     {"context_wait", context_wait, METH_O},

@@ -42,6 +42,30 @@ static PyObject *engine_build_from_memory(PyObject *Py_UNUSED(module), PyObject 
   return engine_unless_failed(status, engine, args);
 }
 
+static PyObject *engine_load_from_memory(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_options *options;
+  void *file;
+  Py_ssize_t bytes;
+  if (!PyArg_ParseTuple(args, "O&O&n", to_options, &options, to_address, &file, &bytes)) return NULL;
+  kiln_engine *engine = NULL;
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_engine_load_from_memory(file, (size_t)bytes, options, &engine));
+  return engine_unless_failed(status, engine, args);
+}
+
+static PyObject *engine_build_from_network(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_options *options;
+  kiln_network *network, *copy; /* Other threads may change the original meanwhile. */
+  if (!PyArg_ParseTuple(args, "O&O&", to_options, &options, to_network, &network) ||
+      failed(kiln_network_copy(network, &copy)))
+    return NULL;
+  kiln_engine *engine = NULL;
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_engine_build_from_network(copy, options, &engine));
+  kiln_network_destroy(copy);
+  return engine_unless_failed(status, engine, args);
+}
+
 static PyObject *engine_save(PyObject *Py_UNUSED(module), PyObject *args) {
   kiln_engine *engine;
   const char *path;
@@ -154,6 +178,8 @@ static PyObject *buffer_copy(PyObject *Py_UNUSED(module), PyObject *args) {
 PyMethodDef engine_functions[] = {
     {"engine_build", engine_build, METH_VARARGS},
     {"engine_build_from_memory", engine_build_from_memory, METH_VARARGS},
+    {"engine_build_from_network", engine_build_from_network, METH_VARARGS},
+    {"engine_load_from_memory", engine_load_from_memory, METH_VARARGS},
     {"engine_load", engine_load, METH_VARARGS},
     {"engine_save", engine_save, METH_VARARGS},
     {"engine_facts", engine_facts, METH_VARARGS},

@@ -31,8 +31,8 @@ PyObject *text_unless_failed(kiln_status status, char *text) {
 
 /* ---- Handles */
 
-static const char *const handle_names[] = {"kiln_options", "kiln_engine", "kiln_context", "kiln_buffer",
-                                           "kiln_verifier"};
+static const char *const handle_names[] = {"kiln_options", "kiln_engine",   "kiln_context",
+                                           "kiln_buffer",  "kiln_verifier", "kiln_network"};
 
 typedef struct {
   handle_kind kind;
@@ -50,6 +50,7 @@ int to_options(PyObject *object, void *out_options) { return unwrap(object, HAND
 int to_engine(PyObject *object, void *out_engine) { return unwrap(object, HANDLE_ENGINE, out_engine); }
 int to_context(PyObject *object, void *out_context) { return unwrap(object, HANDLE_CONTEXT, out_context); }
 int to_verifier(PyObject *object, void *out_verifier) { return unwrap(object, HANDLE_VERIFIER, out_verifier); }
+int to_network(PyObject *object, void *out_network) { return unwrap(object, HANDLE_NETWORK, out_network); }
 
 static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
   kiln_engine *engine;
@@ -58,6 +59,7 @@ static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
   case HANDLE_ENGINE: WITHOUT_GIL(kiln_engine_destroy(pointer)); break;
   case HANDLE_CONTEXT: WITHOUT_GIL(kiln_context_destroy(pointer)); break;
   case HANDLE_VERIFIER: WITHOUT_GIL(kiln_verifier_destroy(pointer)); break;
+  case HANDLE_NETWORK: kiln_network_destroy(pointer); break;
   case HANDLE_BUFFER:
     if (to_engine(parent, &engine)) WITHOUT_GIL(kiln_buffer_destroy(engine, pointer));
     break;
@@ -136,7 +138,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorkiln._n
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
   PyMethodDef *parts[] = {options_functions, engine_functions,    context_functions, verifier_functions,
-                          refit_functions,   partition_functions, dlpack_functions};
+                          refit_functions,   partition_functions, network_functions, dlpack_functions};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) Py_CLEAR(module);

@@ -5,7 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include "kiln.h"
+#include "kiln_network.h"
 
 /* Runs a statement while other Python threads go on. The library's callbacks take the GIL back. */
 #define WITHOUT_GIL(statement)                  \
@@ -23,7 +23,14 @@ PyObject *text_unless_failed(kiln_status status, char *text);
 /* Names in a model are bytes; those that are not UTF-8 still get a string. */
 PyObject *string_from(const char *text);
 
-typedef enum { HANDLE_OPTIONS, HANDLE_ENGINE, HANDLE_CONTEXT, HANDLE_BUFFER, HANDLE_VERIFIER } handle_kind;
+typedef enum {
+  HANDLE_OPTIONS,
+  HANDLE_ENGINE,
+  HANDLE_CONTEXT,
+  HANDLE_BUFFER,
+  HANDLE_VERIFIER,
+  HANDLE_NETWORK
+} handle_kind;
 
 /* Takes over `pointer`, and keeps `parent` alive until it is destroyed. A buffer's parent is its engine. */
 PyObject *handle_create(handle_kind kind, void *pointer, PyObject *parent);
@@ -38,6 +45,7 @@ int to_options(PyObject *object, void *out_options);
 int to_engine(PyObject *object, void *out_engine);
 int to_context(PyObject *object, void *out_context);
 int to_verifier(PyObject *object, void *out_verifier);
+int to_network(PyObject *object, void *out_network);
 int to_address(PyObject *object, void *out_address);
 int to_shape(PyObject *object, void *out_shape);
 
@@ -53,4 +61,4 @@ PyObject *tuple_from(const int64_t *values, int count);
 PyObject *tensor_to_tuple(const kiln_tensor *tensor);
 
 extern PyMethodDef options_functions[], engine_functions[], context_functions[], verifier_functions[],
-    refit_functions[], partition_functions[], dlpack_functions[];
+    refit_functions[], partition_functions[], network_functions[], dlpack_functions[];

@@ -10,6 +10,7 @@ from ._build import build, load
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error
+from ._network import Network, Node
 from ._partition import Part, Partition, find_regions, partition
 from ._verify import Verification
 
@@ -18,6 +19,8 @@ __all__ = [
     "DeviceArray",
     "Engine",
     "Error",
+    "Network",
+    "Node",
     "Part",
     "Partition",
     "TensorInfo",

@@ -8,12 +8,15 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
+import numpy as np
+
 from . import _native
 from ._arrays import HOST, Shape
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error, choice
 from ._models import ModelProto, Path, model_arguments
+from ._network import Network
 
 Target = Literal["auto", "cpu", "cuda", "dla"]
 DLAChip = Literal["orin", "xavier"]
@@ -55,7 +58,7 @@ class _Option(enum.IntEnum):
 
 
 def build(
-    model: Path | bytes | ModelProto,
+    model: Path | bytes | ModelProto | Network,
     *,
     target: Target = "auto",
     device: int = 0,
@@ -86,7 +89,7 @@ def build(
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Engine:
-    """Compiles an ONNX model, given as a path, as bytes or as an `onnx.ModelProto`.
+    """Compiles an ONNX model, given as a path, as bytes, as an `onnx.ModelProto` or as a `Network`.
 
     Args:
         target: "auto" is "cuda" where a GPU answers, and otherwise "cpu". "dla" is "auto" with `dla="orin"`.
@@ -148,7 +151,7 @@ def build(
 
 
 def load(
-    path: Path,
+    path: Path | bytes | memoryview,
     *,
     target: Target = "auto",
     device: int = 0,
@@ -157,16 +160,21 @@ def load(
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Engine:
-    """Opens an engine file, or builds the ONNX model that `path` holds. The keywords are those of `build`.
+    """Opens an engine file or its bytes, or builds the ONNX model that `path` holds. The keywords are those of `build`.
 
     Compiled code in an engine file is as trusted as a shared library; `ignore_engine_code` compiles it afresh.
     """
     options = _options(target, device, threads, log, progress)
     _set(options, _Option.IGNORE_ENGINE_CODE, ignore_engine_code)
-    return Engine(_native.engine_load(options, os.fsencode(path)), device)
+    if isinstance(path, str | os.PathLike):
+        return Engine(_native.engine_load(options, os.fsencode(path)), device)
+    content = np.frombuffer(path, np.uint8)
+    return Engine(_native.engine_load_from_memory(options, content.ctypes.data, content.size), device)
 
 
-def _build(options: object, model: Path | bytes | ModelProto, data_folder: Path | None) -> object:
+def _build(options: object, model: Path | bytes | ModelProto | Network, data_folder: Path | None) -> object:
+    if isinstance(model, Network):
+        return _native.engine_build_from_network(options, model._handle)
     is_file, arguments = model_arguments(model, data_folder)
     if is_file:
         return _native.engine_build(options, *arguments)
@@ -257,7 +265,7 @@ def _set_dims(options: object, dims: AxisRanges | Sequence[AxisRanges]) -> None:
             _native.options_set_axis(options, profile, name, bounds)
 
 
-def _shape_inputs(model: Path | bytes | ModelProto, data_folder: Path | None) -> set[str]:
+def _shape_inputs(model: Path | bytes | ModelProto | Network, data_folder: Path | None) -> set[str]:
     """The inputs whose values decide shapes. A reference engine is the quickest to build."""
     options = _options("cpu", 0, 1, lambda *_: None, None)
     _set(options, _Option.REFERENCE, True)

@@ -131,8 +131,9 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->options->optimization_level = 0; /* Loading never tunes. */
     if (!engine->options->ignore_engine_code) engine->known_code = contents.code;
   } else {
-    engine->model = j->path ? kiln_onnx_read_file(shared, file, j->path)
-                            : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
+    engine->model = j->make   ? j->make(shared, j->user)
+                    : j->path ? kiln_onnx_read_file(shared, file, j->path)
+                              : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
     kiln_constraints_check(arena, engine->model, engine->options);
   }
   if (j->refit) j->refit(engine, j->old, j->user);
@@ -194,6 +195,13 @@ kiln_status kiln_engine_build_from_memory(const void *model, size_t bytes, const
 kiln_status kiln_engine_load(const char *path, const kiln_options *options, kiln_engine **out_engine) {
   if (!path || !out_engine) return kiln_null_argument(__func__);
   return kiln_engine_create((kiln_engine_request){.options = options, .path = path, .accepts_engine = true},
+                            out_engine);
+}
+
+kiln_status kiln_engine_load_from_memory(const void *file, size_t bytes, const kiln_options *options,
+                                         kiln_engine **out_engine) {
+  if ((!file && bytes) || !out_engine) return kiln_null_argument(__func__);
+  return kiln_engine_create((kiln_engine_request){.options = options, .model = {file, bytes}, .accepts_engine = true},
                             out_engine);
 }
 

@@ -59,6 +59,8 @@ typedef struct {
   const kiln_engine *old;
   void (*refit)(kiln_engine *engine, const kiln_engine *old, const void *user);
   const void *user;
+  /* In place of a file: makes a new model from `user`, in an arena that lasts as long as the model must. */
+  const kiln_model *(*make)(kiln_arena *arena, const void *user);
 } kiln_engine_request;
 
 kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_engine);
@@ -104,6 +106,8 @@ bool kiln_variant_matches(const kiln_variant *variant, int input_count, const ki
 
 /* ---- signature.c */
 
+/* With -1 for each axis that is not constant. */
+kiln_tensor kiln_inferred_type(kiln_arena *arena, const kiln_value *value);
 /* Fills in the types of the inputs and outputs. */
 void kiln_engine_find_signature(kiln_engine *engine);
 

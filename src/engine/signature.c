@@ -5,7 +5,7 @@ static kiln_tensor declared_type(const kiln_port *port) {
   return (kiln_tensor){port->dtype, KILN_MEMORY_DEVICE, port->rank, port->dims};
 }
 
-static kiln_tensor inferred_type(kiln_arena *arena, const kiln_value *value) {
+kiln_tensor kiln_inferred_type(kiln_arena *arena, const kiln_value *value) {
   int64_t *dims = KILN_NEW(arena, int64_t, kiln_rank(value));
   for (int i = 0; i < kiln_rank(value); i++)
     dims[i] = kiln_size_is_constant(kiln_dim(value, i)) ? kiln_dim(value, i).constant : -1;
@@ -42,7 +42,7 @@ void kiln_engine_find_signature(kiln_engine *engine) {
   }
   for (int i = 0; i < source->outputs.count; i++) {
     engine->output_types[i] =
-        graph ? inferred_type(engine->arena, graph->outputs.at[i]) : declared_type(&source->outputs.at[i]);
+        graph ? kiln_inferred_type(engine->arena, graph->outputs.at[i]) : declared_type(&source->outputs.at[i]);
     if (!graph) engine->output_types[i].rank = -1;
   }
   if (graph) find_index_limits(graph, engine->index_limits);
