@@ -115,8 +115,8 @@ static void point_along(const conv_call *call, const float **table, const float 
   _Pragma("GCC unroll 4") for (int64_t i = 0; i < end - first; i++) table[first + i] = source + i * distance;
 }
 
-static void multiply_pixels(const kiln_cpu_launch *launch, const float *input, int64_t first_pixel, const float **table,
-                            const kiln_cpu_product *product) {
+static void point_to_patches(const kiln_cpu_launch *launch, const float *input, int64_t first_pixel,
+                             const float **table, const kiln_cpu_product *product) {
   const conv_call *call = launch->call->state;
   int64_t taps = call->window.width.taps, offset;
   for (int64_t row = 0; row < product->rows;) {
@@ -129,7 +129,6 @@ static void multiply_pixels(const kiln_cpu_launch *launch, const float *input, i
     }
     row += line.length;
   }
-  kiln_cpu_multiply(launch->isa, product);
 }
 
 /* In a transposed convolution most taps fall between the inputs. Pixels `spread` apart use the same taps, so they are
@@ -186,12 +185,16 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
                               .panel_depth = depth,
                               .out = (float *)(scratch + call->sums_at),
                               .out_pitch = kiln_round_up(tile.columns, launch->isa->lanes)};
-  if (window->depth.spread > 1 || window->height.spread > 1 || window->width.spread > 1)
+  int64_t first_filter = tile.matrix * filters + tile.first_column;
+  if (window->depth.spread > 1 || window->height.spread > 1 || window->width.spread > 1) {
     multiply_spread_pixels(launch, input, tile.first_row, table, &product);
-  else multiply_pixels(launch, input, tile.first_row, table, &product);
-  kiln_cpu_evaluate(call->epilogue, launch, scratch,
-                    (kiln_cpu_region){tile.first_row, tile.rows, tile.matrix * filters + tile.first_column,
-                                      tile.columns, product.out, product.out_pitch});
+    kiln_cpu_evaluate(
+        call->epilogue, launch, scratch,
+        (kiln_cpu_region){tile.first_row, tile.rows, first_filter, tile.columns, product.out, product.out_pitch});
+  } else {
+    point_to_patches(launch, input, tile.first_row, table, &product);
+    kiln_cpu_multiply_into(launch, product, call->epilogue, scratch, tile.first_row, first_filter);
+  }
 }
 
 static void run(const kiln_cpu_launch *launch) {

@@ -11,7 +11,7 @@
 /* Slots are staggered, as a load waits for an earlier store whose address is the same modulo 4 KiB. */
 enum { SLOT_BYTES = KILN_BLOCK_ELEMENTS * sizeof(kiln_scalar) + 320, SPARE_SLOTS = 3 };
 
-enum { WANTED_ROWS = 16 };
+enum { WANTED_ROWS = 16, LEAST_CHAINED_ROWS = 4 };
 
 typedef enum { BY_NEITHER = 0, BY_ROW = 1, BY_COLUMN = 2, BY_BOTH = 3 } variance;
 
@@ -31,7 +31,9 @@ typedef struct {
 
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program) {
   size_t bytes = (size_t)(SPARE_SLOTS + program->slot_count) * SLOT_BYTES;
-  kiln_cpu_reserve(&bytes, program->step_count, sizeof(kiln_matrix));
+  /* The values of a block, or the places of a chain, of which one more stands by for an anchor that is not used. */
+  kiln_cpu_reserve(&bytes, program->step_count + program->slot_count + 1,
+                   KILN_MAX(sizeof(kiln_matrix), sizeof(kiln_place)));
   return bytes;
 }
 
@@ -210,6 +212,40 @@ static void take(evaluator *e, int step) {
   }
 }
 
+/* ---- Chains */
+
+static kiln_chain chain_of_block(const evaluator *e) {
+  const kiln_cpu_program *program = e->program;
+  kiln_place *places = (kiln_place *)e->values, *temporaries = places + program->step_count;
+  kiln_chain chain = {e->sweep->links.at, e->sweep->links.at + e->sweep->links.count, places,
+                      temporaries + program->slot_count};
+  for (int i = 0; i < program->slot_count; i++) temporaries[i] = (kiln_place){(uintptr_t)slot(e, SPARE_SLOTS + i)};
+  for (int step = 0; step < program->step_count; step++) {
+    const kiln_cpu_step *at = &program->steps[step];
+    kiln_matrix matrix = at->stored ? locate(e, step) : (kiln_matrix){(void *)at->immediate};
+    places[step] =
+        (kiln_place){(uintptr_t)matrix.data, matrix.row_step * at->stored_bytes, matrix.column_step * at->stored_bytes};
+    if (at->stored && at->instruction.access == KILN_ANCHOR_ACCESS) chain.anchor = &places[step];
+  }
+  return chain;
+}
+
+/* One long row is folded into rows as wide as a panel, so that its pieces are full. */
+static void follow_chain(const evaluator *e) {
+  const kiln_isa *isa = e->program->isa;
+  kiln_chain chain = chain_of_block(e);
+  if (e->sweep->axes[e->sweep->split - 1].length > 1) {
+    isa->follow(&chain, 0, e->rows, 0, e->columns);
+    return;
+  }
+  int64_t width = isa->panel_columns, rows = e->columns / width;
+  for (int i = 0; i < e->program->step_count; i++) chain.places[i].row_bytes = width * chain.places[i].column_bytes;
+  isa->follow(&chain, 0, rows, 0, width);
+  isa->follow(&chain, rows, 1, 0, e->columns % width);
+}
+
+/* ---- Regions */
+
 static void evaluate_block(evaluator *e) {
   e->whole = (e->rows > 1 ? BY_ROW : 0) | (e->columns > 1 ? BY_COLUMN : 0);
   for (int step = 0; step < e->program->step_count; step++) {
@@ -225,8 +261,6 @@ static void evaluate_block(evaluator *e) {
   }
 }
 
-/* ---- Regions */
-
 /* Moves to number `index` of the positions along some axes, and returns how many remain along the last of them. */
 static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) {
   const kiln_cpu_axis *axes = e->sweep->axes;
@@ -236,17 +270,33 @@ static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) 
   return axes[last_axis].length - e->position[last_axis];
 }
 
+static evaluator evaluator_of(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch) {
+  evaluator e = {sweep, sweep->program, launch, scratch};
+  e.values = slot(&e, SPARE_SLOTS + e.program->slot_count);
+  e.row_strides = sweep->axes[sweep->split - 1].strides;
+  e.column_strides = sweep->axes[sweep->rank - 1].strides;
+  return e;
+}
+
+bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
+                       kiln_cpu_region region, kiln_chain *out_chain) {
+  evaluator e = evaluator_of(sweep, launch, scratch);
+  if (!sweep->links.count || seek(&e, 0, sweep->split - 1, region.first_row) < region.rows ||
+      seek(&e, sweep->split, sweep->rank - 1, region.first_column) < region.columns)
+    return false;
+  *out_chain = chain_of_block(&e);
+  return true;
+}
+
 void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
                        kiln_cpu_region region) {
   int split = sweep->split, last = sweep->rank - 1;
-  evaluator e = {sweep, sweep->program, launch, scratch};
-  e.values = slot(&e, SPARE_SLOTS + e.program->slot_count);
-  e.row_strides = sweep->axes[split - 1].strides;
-  e.column_strides = sweep->axes[last].strides;
-  int64_t widest = KILN_BLOCK_ELEMENTS / (sweep->wants_rows && region.rows > 1 ? WANTED_ROWS : 1);
+  evaluator e = evaluator_of(sweep, launch, scratch);
+  bool chained = sweep->links.count && (region.rows >= LEAST_CHAINED_ROWS || sweep->axes[split - 1].length == 1);
+  int64_t widest = chained ? INT64_MAX : KILN_BLOCK_ELEMENTS / (sweep->wants_rows && region.rows > 1 ? WANTED_ROWS : 1);
   widest = KILN_MIN(widest, KILN_MIN(region.columns, sweep->axes[last].length));
   if (!widest) return;
-  int64_t tallest = KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
+  int64_t tallest = chained ? INT64_MAX : KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
   for (int64_t row = 0; row < region.rows; row += e.rows) {
     int64_t rows_left = seek(&e, 0, split - 1, region.first_row + row);
     e.rows = KILN_MIN(tallest, KILN_MIN(rows_left, region.rows - row));
@@ -254,7 +304,8 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
       int64_t columns_left = seek(&e, split, last, region.first_column + column);
       e.columns = KILN_MIN(widest, KILN_MIN(columns_left, region.columns - column));
       if (region.anchor) e.anchor = (kiln_matrix){region.anchor + row * region.pitch + column, region.pitch, 1};
-      evaluate_block(&e);
+      if (chained) follow_chain(&e);
+      else evaluate_block(&e);
     }
   }
 }

@@ -52,14 +52,19 @@ typedef struct {
   int64_t rows, columns;
   bool wants_rows;      /* Blocks should have many rows, even if they must be narrow: see sweep.c. */
   size_t scratch_bytes; /* for each thread */
+  /* The program as a chain, or no links if it cannot be one at this shape. The places are those of the steps' accesses
+   * and immediates, and then the temporaries that are their slots. */
+  KILN_LIST(kiln_link) links;
 } kiln_cpu_sweep;
 
 /* `order` lists axes from the outermost on, and its last `column_axes` make the columns. If that is 0, the columns are
  * the longest run that the accesses allow. */
 kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program *program, const int64_t *sizes,
                                       kiln_axes order, int column_axes);
-/* For a sweep whose positions may come in any order. */
-void kiln_cpu_sweep_swap_axes(kiln_cpu_sweep *sweep, int a, int b);
+/* For a sweep whose positions may come in any order: makes these two axes the last. */
+void kiln_cpu_sweep_span_axes(kiln_arena *arena, kiln_cpu_sweep *sweep, int down, int across);
+/* Sets the sweep's links. */
+void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep);
 
 /* Axes 0 to rank - 1, in that order. */
 kiln_axes kiln_cpu_axes_in_order(int rank);
@@ -81,6 +86,10 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
 /* The same for `count` positions in the sweep's order, whose anchor's side is dense. */
 void kiln_cpu_evaluate_range(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch, int64_t first,
                              int64_t count, float *anchor);
+/* Whether one chain serves the whole region, whose corner is then its (0, 0). The anchor's place is the caller's to
+ * set. */
+bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
+                       kiln_cpu_region region, kiln_chain *out_chain);
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program);
 
 /* ---- Blocks of any type */

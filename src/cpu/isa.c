@@ -12,7 +12,8 @@ static int list_supported(const kiln_isa *out_isas[MOST_ISAS]) {
 #if defined(__x86_64__)
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return count;
   out_isas[count++] = &kiln_isa_avx2;
-  if (__builtin_cpu_supports("avx512f")) out_isas[count++] = &kiln_isa_avx512;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+    out_isas[count++] = &kiln_isa_avx512;
 #endif
   return count;
 }

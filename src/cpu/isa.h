@@ -26,17 +26,63 @@ typedef struct {
 
 typedef void (*kiln_block_function)(const kiln_block *block);
 
-/* Computes second(first(in[0], in[1]), in[2]) on floats, with both roundings. `second` commutes, or has one operand. */
-typedef struct {
-  kiln_op first, second;
-  kiln_block_function function;
-} kiln_block_pair;
-
 /* Two axes of a strided array. Steps are in elements. */
 typedef struct {
   void *data;
   int64_t row_step, column_step;
 } kiln_matrix;
+
+/* ---- Chains: expressions that are computed in registers
+ *
+ * A chain is the program of a machine whose one accumulator is a piece of a matrix, as large as a product's tile. A
+ * link combines that with an operand from a place. Integers are held as int32. */
+
+/* Element (r, c) is at `address + r * row_bytes + c * column_bytes`. With neither step, a MATRIX is a temporary, which
+ * holds one piece. */
+typedef struct {
+  uintptr_t address;
+  int64_t row_bytes, column_bytes;
+} kiln_place;
+
+/* How an operand varies. These are added to the links that have forms. */
+typedef enum { KILN_FORM_MATRIX, KILN_FORM_BY_ROW, KILN_FORM_SAME_ROWS, KILN_FORM_COUNT } kiln_form;
+
+typedef enum {
+  KILN_LINK_LOAD = 0 * KILN_FORM_COUNT,
+  KILN_LINK_ADD = 1 * KILN_FORM_COUNT,
+  KILN_LINK_SUB = 2 * KILN_FORM_COUNT,
+  KILN_LINK_MUL = 3 * KILN_FORM_COUNT,
+  KILN_LINK_DIV = 4 * KILN_FORM_COUNT,
+  KILN_LINK_ADD_WORDS = 5 * KILN_FORM_COUNT,
+  /* The operand is one number, and not NaN. */
+  KILN_LINK_AT_LEAST = 6 * KILN_FORM_COUNT,
+  KILN_LINK_AT_MOST,
+  /* It is a matrix. */
+  KILN_LINK_LOAD_INT8,
+  KILN_LINK_LOAD_UINT8,
+  KILN_LINK_STORE,
+  KILN_LINK_STORE_BYTES,
+  KILN_LINK_KEEP, /* in a temporary */
+  /* There is none. */
+  KILN_LINK_ROUND,
+  KILN_LINK_TO_FLOAT,
+  KILN_LINK_TO_WORD, /* of a number in its range; NaN gives a multiple of 256 */
+  /* Loads what `function` writes to the temporary `place`. Its arguments are temporaries, or immediates. */
+  KILN_LINK_CALL
+} kiln_link_kind;
+
+typedef struct {
+  kiln_link_kind kind;
+  int place;
+  kiln_block_function function;
+  int16_t arguments[3], column_masks[3];
+} kiln_link;
+
+typedef struct {
+  const kiln_link *links, *end;
+  kiln_place *places;
+  kiln_place *anchor; /* one of them */
+} kiln_chain;
 
 /* ---- Matrix products */
 
@@ -52,6 +98,9 @@ typedef struct {
   float *out;
   int64_t out_pitch;
   bool accumulate; /* adds to `out` */
+  /* If not NULL, it takes each tile of results in place of `out`. The product's first column is its `chain_column`. */
+  const kiln_chain *chain;
+  int64_t chain_column;
 } kiln_panel_product;
 
 /* ---- Windows that keep channels apart */
@@ -81,11 +130,11 @@ typedef struct {
 
   /* By kiln_op, or NULL. Words are int32; a comparison gives, and SELECT takes, words that are 0 or 1. */
   const kiln_block_function *float_ops, *word_ops;
-  const kiln_block_pair *float_pairs; /* ends with a NULL function */
   kiln_block_function word_to_float;
   /* Between matrices of four-byte elements with any steps. */
   void (*copy)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
 
+  void (*follow)(const kiln_chain *chain, int64_t row, int64_t rows, int64_t column, int64_t columns);
   void (*multiply)(const kiln_panel_product *product);
   void (*slide)(kiln_slide_kind kind, const kiln_slide *slide);
 

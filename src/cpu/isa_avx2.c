@@ -26,6 +26,18 @@ INLINE floats load_first(const void *from, int64_t count) {
 
 INLINE void store_first(void *to, floats x, int64_t count) { _mm256_maskstore_ps(to, (__m256i)first_lanes(count), x); }
 
-#include "cpu/simd/avx_transpose.h"
+INLINE words truncated(floats x) { return (words)_mm256_cvttps_epi32(x); }
+
+INLINE words widen_bytes(const void *from, bool is_signed) {
+  __m128i bytes = _mm_loadl_epi64(from);
+  return (words)(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));
+}
+
+INLINE void narrow_to_bytes(void *to, words x) {
+  __m256i halves = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0C080400));
+  _mm_storel_epi64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+}
+
+#include "cpu/simd/avx.h"
 #include "cpu/simd/table.h"
 #endif

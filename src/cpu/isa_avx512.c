@@ -1,4 +1,4 @@
-/* AVX-512F. A product's tile is 6 x 64, which takes 24 of the 32 registers. */
+/* AVX-512 with BW, DQ and VL. A product's tile is 6 x 64, which takes 24 of the 32 registers. */
 #include "cpu/isa.h"
 
 #if defined(__x86_64__)
@@ -8,6 +8,7 @@
 #define ISA_NAME "avx512"
 #define LANES 16
 #define PANEL_VECTORS 4
+#define MASKS_BYTES
 #include "cpu/simd/vector.h"
 
 INLINE floats splat(float x) { return _mm512_set1_ps(x); }
@@ -24,6 +25,19 @@ INLINE __mmask16 first_bits(int64_t count) { return (__mmask16)((1U << count) - 
 INLINE floats load_first(const void *from, int64_t count) { return _mm512_maskz_loadu_ps(first_bits(count), from); }
 INLINE void store_first(void *to, floats x, int64_t count) { _mm512_mask_storeu_ps(to, first_bits(count), x); }
 
-#include "cpu/simd/avx_transpose.h"
+INLINE words truncated(floats x) { return (words)_mm512_cvttps_epi32(x); }
+
+INLINE words load_bytes(const void *from, int64_t count, bool is_signed) {
+  __m128i bytes = count == LANES ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_bits(count), from);
+  return (words)(is_signed ? _mm512_cvtepi8_epi32(bytes) : _mm512_cvtepu8_epi32(bytes));
+}
+
+INLINE void store_bytes(void *to, words x, int64_t count) {
+  __m128i bytes = _mm512_cvtepi32_epi8((__m512i)x);
+  if (count == LANES) _mm_storeu_si128(to, bytes);
+  else _mm_mask_storeu_epi8(to, first_bits(count), bytes);
+}
+
+#include "cpu/simd/avx.h"
 #include "cpu/simd/table.h"
 #endif

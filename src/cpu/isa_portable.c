@@ -9,6 +9,7 @@
 
 INLINE floats splat(float x) { return (floats){x, x, x, x}; }
 INLINE floats multiply_add(floats a, floats b, floats c) { return a * b + c; }
+INLINE floats accumulate(floats sum, floats a, floats b) { return a * b + sum; }
 INLINE floats choose(words mask, floats a, floats b) { return (floats)((mask & (words)a) | (~mask & (words)b)); }
 INLINE floats greater_of(floats a, floats b) { return choose(a > b, a, b); }
 INLINE floats lesser_of(floats a, floats b) { return choose(a < b, a, b); }
@@ -25,6 +26,18 @@ INLINE floats load_first(const void *from, int64_t count) {
 INLINE void store_first(void *to, floats x, int64_t count) {
   for (int i = 0; i < LANES; i++)
     if (i < count) ((loose_word *)to)[i] = ((words)x)[i];
+}
+
+INLINE words truncated(floats x) { return __builtin_convertvector(zero_where(is_nan(x), x), words); }
+
+INLINE words widen_bytes(const void *from, bool is_signed) {
+  const uint8_t *at = from;
+  words x = {at[0], at[1], at[2], at[3]};
+  return is_signed ? (x ^ 0x80) - 0x80 : x;
+}
+
+INLINE void narrow_to_bytes(void *to, words x) {
+  for (int i = 0; i < LANES; i++) ((uint8_t *)to)[i] = (uint8_t)x[i];
 }
 
 enum { SQUARE = 4 };

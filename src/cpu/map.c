@@ -60,7 +60,7 @@ static double block_cost(const kiln_cpu_program *program, const kiln_cpu_axis *d
 }
 
 /* The stores' own order is kept unless another is clearly better, since it also suits the hardware's prefetching. */
-static void choose_block_axes(kiln_cpu_sweep *sweep) {
+static void choose_block_axes(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   int last = sweep->rank - 1, best_down = last - 1, best_across = last;
   double least = 0.7 * block_cost(sweep->program, &sweep->axes[best_down], &sweep->axes[best_across]);
   for (int across = last; across >= 0; across--)
@@ -68,9 +68,7 @@ static void choose_block_axes(kiln_cpu_sweep *sweep) {
       double cost = down == across ? least : block_cost(sweep->program, &sweep->axes[down], &sweep->axes[across]);
       if (cost < least) least = cost, best_down = down, best_across = across;
     }
-  for (int axis = best_across; axis < last; axis++) kiln_cpu_sweep_swap_axes(sweep, axis, axis + 1);
-  for (int axis = best_down - (best_down > best_across); axis < last - 1; axis++)
-    kiln_cpu_sweep_swap_axes(sweep, axis, axis + 1);
+  kiln_cpu_sweep_span_axes(arena, sweep, best_down, best_across);
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
@@ -80,7 +78,7 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
       kiln_cpu_sweep_create(arena, program, sizes, kiln_cpu_memory_order(program, sizes, KILN_DO_STORE), 0);
   map->sweep = sweep;
   if (!sweep->rows || !sweep->columns) return;
-  choose_block_axes(sweep);
+  choose_block_axes(arena, sweep);
   int64_t least_rows = KILN_MIN(sweep->axes[sweep->split - 1].length, sweep->wants_rows ? LEAST_TILE_ROWS : 1);
   map->tile_columns = kiln_cpu_piece(sweep->columns, TASK_ELEMENTS / least_rows, KILN_MOST_LANES);
   map->tile_rows = kiln_round_up(kiln_ceil_div(TASK_ELEMENTS, map->tile_columns), least_rows);

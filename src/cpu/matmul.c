@@ -65,10 +65,7 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
                               .panel_depth = depth,
                               .out = (float *)(scratch + call->sums_at),
                               .out_pitch = kiln_round_up(tile.columns, launch->isa->lanes)};
-  kiln_cpu_multiply(launch->isa, &product);
-  kiln_cpu_evaluate(
-      call->epilogue, launch, scratch,
-      (kiln_cpu_region){first_row, tile.rows, tile.first_column, tile.columns, product.out, product.out_pitch});
+  kiln_cpu_multiply_into(launch, product, call->epilogue, scratch, first_row, tile.first_column);
 }
 
 static void run(const kiln_cpu_launch *launch) {

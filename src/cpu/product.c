@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "cpu/expression.h"
-
 /* ---- Packing */
 
 /* A piece that is packed at once reads whole cache lines, whichever way the matrix lies. */
@@ -76,9 +74,10 @@ static void multiply_pass(const kiln_isa *isa, const kiln_cpu_product *product, 
   int64_t next_step = step + pass.segments * pass.depth;
   pass.accumulate = product->accumulate || step > 0;
   pass.next_panel = panel_at(isa, product, 0, step);
+  if (next_step == product->segments * product->depth) pass.chain = product->chain;
   for (int64_t column = 0; column < product->columns; column += pass.columns) {
     pass.columns = KILN_MIN(isa->panel_columns, product->columns - column);
-    pass.out = product->out + column;
+    pass.out = product->out + column, pass.chain_column = column;
     pass.panel = pass.next_panel;
     if (column + pass.columns < product->columns) pass.next_panel = panel_at(isa, product, column + pass.columns, step);
     else if (next_step < product->segments * product->depth) pass.next_panel = panel_at(isa, product, 0, next_step);
@@ -101,6 +100,15 @@ void kiln_cpu_multiply(const kiln_isa *isa, const kiln_cpu_product *product) {
       pass.table = product->table + segment * product->table_pitch;
       multiply_pass(isa, product, pass, segment * product->depth + pass.first);
     }
+}
+
+void kiln_cpu_multiply_into(const kiln_cpu_launch *launch, kiln_cpu_product product, const kiln_cpu_sweep *epilogue,
+                            char *scratch, int64_t first_row, int64_t first_column) {
+  kiln_cpu_region region = {first_row, product.rows, first_column, product.columns, product.out, product.out_pitch};
+  kiln_chain chain;
+  if (kiln_cpu_chain_at(epilogue, launch, scratch, region, &chain)) product.chain = &chain;
+  kiln_cpu_multiply(launch->isa, &product);
+  if (!product.chain) kiln_cpu_evaluate(epilogue, launch, scratch, region);
 }
 
 /* ---- Tiling */

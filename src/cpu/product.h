@@ -5,7 +5,7 @@
  * copied; a table points to its rows. */
 #pragma once
 
-#include "cpu/cpu.h"
+#include "cpu/expression.h"
 
 /* The floats that a matrix takes when it is packed. */
 static inline int64_t kiln_cpu_packed_count(const kiln_isa *isa, int64_t depth, int64_t columns) {
@@ -29,9 +29,14 @@ typedef struct {
   float *out; /* with room for whole vectors in each row */
   int64_t out_pitch;
   bool accumulate;
+  const kiln_chain *chain; /* takes the results in place of `out`, which may still hold partial sums; or NULL */
 } kiln_cpu_product;
 
 void kiln_cpu_multiply(const kiln_isa *isa, const kiln_cpu_product *product);
+
+/* Multiplies, and applies an epilogue to the results, which start at that row and column of it. */
+void kiln_cpu_multiply_into(const kiln_cpu_launch *launch, kiln_cpu_product product, const kiln_cpu_sweep *epilogue,
+                            char *scratch, int64_t first_row, int64_t first_column);
 
 /* Cuts a stack of products into blocks, one for each task. */
 typedef struct {

@@ -1,5 +1,5 @@
-/* Compiles an expression to steps: it drops casts that change nothing, joins pairs of operations that have one loop,
- * and gives each result a slot of scratch memory. */
+/* Compiles an expression to steps: it drops casts that change nothing, and gives each result a slot of scratch memory.
+ */
 #include "cpu/expression.h"
 
 enum { MOST_STEPS = KILN_MAX_INSTRUCTIONS + 1 };
@@ -52,27 +52,6 @@ static int add_step(compiler *c, kiln_instruction instruction) {
   return program->step_count++;
 }
 
-static bool is_float_op(const kiln_cpu_step *step, kiln_op op) {
-  const kiln_instruction *instruction = &step->instruction;
-  return instruction->action == KILN_DO_OP && instruction->op == op &&
-         instruction->operand_count == kiln_op_arity(op) && step->held == KILN_FLOAT32;
-}
-
-static void join_with_operand(compiler *c, kiln_cpu_step *step) {
-  int *operands = step->instruction.operands;
-  for (const kiln_block_pair *pair = c->program->isa->float_pairs; pair->function; pair++)
-    for (int side = 0; side < step->instruction.operand_count && is_float_op(step, pair->second); side++) {
-      const kiln_cpu_step *first = &c->program->steps[operands[side]];
-      if (c->uses[operands[side]] != 1 || !is_float_op(first, pair->first)) continue;
-      c->uses[operands[side]] = 0;
-      operands[2] = operands[!side];
-      operands[0] = first->instruction.operands[0];
-      operands[1] = first->instruction.operands[1];
-      step->instruction.operand_count++;
-      step->function = pair->function;
-    }
-}
-
 /* A checked TAKE stays for the fault that it may find. */
 static void drop_unused(compiler *c) {
   kiln_cpu_program *program = c->program;
@@ -117,7 +96,6 @@ const kiln_cpu_program *kiln_cpu_compile(kiln_arena *arena, const kiln_isa *isa,
   for (int i = 0; i < count; i++) c.step_of[i] = add_step(&c, expression->code.at[i]);
   if (expression == &group->prologue)
     add_step(&c, (kiln_instruction){.action = KILN_DO_STORE, .operands = {count - 1}, .access = KILN_ANCHOR_ACCESS});
-  for (int i = 0; i < program->step_count; i++) join_with_operand(&c, &program->steps[i]);
   drop_unused(&c);
   assign_slots(program);
   return program;

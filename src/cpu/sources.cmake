@@ -3,7 +3,8 @@
 set_source_files_properties(src/cpu/isa_portable.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   set_source_files_properties(src/cpu/isa_avx2.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-mavx2;-mfma")
-  set_source_files_properties(src/cpu/isa_avx512.c PROPERTIES COMPILE_OPTIONS "-ffp-contract=off;-mavx512f;-mfma")
+  set_source_files_properties(src/cpu/isa_avx512.c PROPERTIES COMPILE_OPTIONS
+                              "-ffp-contract=off;-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma")
 endif()
 if(KILN_SANITIZE)
   set_source_files_properties(src/cpu/isa_portable.c src/cpu/isa_avx2.c src/cpu/isa_avx512.c

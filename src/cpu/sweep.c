@@ -50,10 +50,11 @@ static bool wants_rows(const kiln_cpu_sweep *sweep) {
   return false;
 }
 
-static void measure(kiln_cpu_sweep *sweep) {
+static void measure(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   sweep->rows = sweep->columns = 1;
   for (int i = 0; i < sweep->rank; i++) *(i < sweep->split ? &sweep->rows : &sweep->columns) *= sweep->axes[i].length;
   sweep->wants_rows = wants_rows(sweep);
+  kiln_cpu_sweep_link(arena, sweep);
 }
 
 kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program *program, const int64_t *sizes,
@@ -71,15 +72,21 @@ kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program 
     }
     sweep->split = sweep->rank - 1;
   }
-  measure(sweep);
+  measure(arena, sweep);
   return sweep;
 }
 
-void kiln_cpu_sweep_swap_axes(kiln_cpu_sweep *sweep, int a, int b) {
-  kiln_cpu_axis axis = sweep->axes[a];
-  sweep->axes[a] = sweep->axes[b];
-  sweep->axes[b] = axis;
-  measure(sweep);
+static void move_last(kiln_cpu_sweep *sweep, int axis) {
+  kiln_cpu_axis moved = sweep->axes[axis];
+  for (; axis < sweep->rank - 1; axis++) sweep->axes[axis] = sweep->axes[axis + 1];
+  sweep->axes[axis] = moved;
+}
+
+void kiln_cpu_sweep_span_axes(kiln_arena *arena, kiln_cpu_sweep *sweep, int down, int across) {
+  if (down == sweep->rank - 2 && across == sweep->rank - 1) return;
+  move_last(sweep, down);
+  move_last(sweep, across - (across > down));
+  measure(arena, sweep);
 }
 
 kiln_axes kiln_cpu_axes_in_order(int rank) {

@@ -12,6 +12,7 @@ enum { THREADS = 3, ANY_AXIS = -1 };
 typedef struct {
   kiln_arena *arena;
   uint64_t seed;
+  bool exact;
   kiln_group group;
   kiln_value anchor;
   kiln_config config;
@@ -155,7 +156,48 @@ static void make_map(trial *t) {
   }
 }
 
-/* The anchor's result, perhaps plus a tensor. */
+static int emit_op(trial *t, kiln_expression *e, kiln_op op, kiln_dtype dtype, int a, int b) {
+  return emit(t, e, (kiln_instruction){KILN_DO_OP, op, dtype, kiln_op_arity(op), {a, b}});
+}
+
+static int emit_number(trial *t, kiln_expression *e, double number) {
+  return emit(t, e, (kiln_instruction){KILN_DO_IMMEDIATE, .dtype = KILN_FLOAT32, .immediate.f = number});
+}
+
+/* Applies the operations that chains have links for to `value`, and stores it, perhaps quantized. */
+static void emit_chain(trial *t, kiln_expression *e, int value, int columns_axis) {
+  for (int64_t count = below(t, 6), earlier = value; count > 0; count--) {
+    int other = one_in(t, 4) ? (int)earlier : emit_number(t, e, random_scalar(t, KILN_FLOAT32).f);
+    if (one_in(t, 2)) {
+      kiln_dtype dtype = PICK(t, KILN_FLOAT32, KILN_FLOAT32, KILN_FLOAT32, KILN_INT8, KILN_UINT8, KILN_INT32);
+      int access = add_access(t, dtype, e->domain, one_in(t, 4) ? ANY_AXIS : columns_axis, false);
+      other = emit(t, e, (kiln_instruction){KILN_DO_LOAD, .dtype = dtype, .access = access});
+      if (dtype == KILN_INT32) other = emit_op(t, e, KILN_OP_ADD, dtype, other, other);
+      other = emit_op(t, e, KILN_OP_CAST, KILN_FLOAT32, other, 0);
+    }
+    kiln_op op = PICK(t, KILN_OP_ADD, KILN_OP_SUB, KILN_OP_MUL, KILN_OP_DIV, KILN_OP_MIN, KILN_OP_MAX, KILN_OP_ABS);
+    if (one_in(t, 3)) earlier = value;
+    value =
+        one_in(t, 3) ? emit_op(t, e, op, KILN_FLOAT32, other, value) : emit_op(t, e, op, KILN_FLOAT32, value, other);
+  }
+  kiln_dtype dtype = PICK(t, KILN_FLOAT32, KILN_FLOAT32, KILN_INT8, KILN_UINT8);
+  if (dtype != KILN_FLOAT32) {
+    value = emit_op(t, e, KILN_OP_ROUND, KILN_FLOAT32, value, 0);
+    value = emit_op(t, e, KILN_OP_MAX, KILN_FLOAT32, value, emit_number(t, e, dtype == KILN_INT8 ? -128 : 0));
+    value = emit_op(t, e, KILN_OP_MIN, KILN_FLOAT32, value, emit_number(t, e, dtype == KILN_INT8 ? 127 : 255));
+    value = emit_op(t, e, KILN_OP_CAST, dtype, value, 0);
+  }
+  emit(t, e, (kiln_instruction){KILN_DO_STORE, 0, 0, 1, {value}, add_access(t, dtype, e->domain, columns_axis, true)});
+}
+
+static void make_chain(trial *t) {
+  kiln_expression *e = &t->group.epilogue;
+  e->domain = random_shape(t, 1 + (int)below(t, 3), PICK(t, 300, 3000));
+  int last = e->domain.rank - 1, access = add_access(t, KILN_FLOAT32, e->domain, last, false);
+  emit_chain(t, e, emit(t, e, (kiln_instruction){KILN_DO_LOAD, .dtype = KILN_FLOAT32, .access = access}), last);
+}
+
+/* The anchor's result, perhaps plus a tensor. If that is exact, a chain may follow it. */
 static void finish_fused(trial *t, kiln_primitive primitive, int input_count, kiln_shape shape) {
   kiln_expression *e = &t->group.epilogue;
   t->anchor.primitive = primitive, t->anchor.input_count = input_count;
@@ -163,10 +205,9 @@ static void finish_fused(trial *t, kiln_primitive primitive, int input_count, ki
   t->anchor.shape = e->domain = shape;
   t->group.anchor = &t->anchor;
   int value = emit(t, e, (kiln_instruction){KILN_DO_ANCHOR, .dtype = KILN_FLOAT32});
-  if (one_in(t, 2))
-    value = emit(t, e,
-                 (kiln_instruction){KILN_DO_OP, KILN_OP_ADD, KILN_FLOAT32, 2, {value, emit_load(t, e, KILN_FLOAT32)}});
-  emit_store(t, e, value, KILN_FLOAT32);
+  if (one_in(t, 2)) value = emit_op(t, e, KILN_OP_ADD, KILN_FLOAT32, value, emit_load(t, e, KILN_FLOAT32));
+  if (t->exact && one_in(t, 2)) emit_chain(t, e, value, primitive == KILN_MATMUL ? shape.rank - 1 : 1);
+  else emit_store(t, e, value, KILN_FLOAT32);
 }
 
 static kiln_shape matrices(kiln_shape batch, int64_t rows, int64_t columns) {
@@ -329,7 +370,7 @@ static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(t
   int device_count = open_devices(arena, devices);
   const char *rounds = getenv("KILN_TEST_ROUNDS");
   for (long number = 0; number < trials * (rounds ? strtol(rounds, NULL, 10) : 1); number++) {
-    trial t = {kiln_arena_create(arena), (uint64_t)number * 7919};
+    trial t = {kiln_arena_create(arena), (uint64_t)number * 7919, tolerance == 0};
     make(&t);
     kiln_scalar *want[KILN_MAX_ACCESSES] = {0}, *got[KILN_MAX_ACCESSES] = {0};
     int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
@@ -346,6 +387,7 @@ static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(t
 }
 
 TEST(maps_are_exact) { compare(arena, &kiln_cpu_map, make_map, 1500, 0); }
+TEST(chains_are_exact) { compare(arena, &kiln_cpu_map, make_chain, 1000, 0); }
 TEST(matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_matmul, 300, 0); }
 TEST(convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_conv, 400, 0); }
 TEST(winograd_is_close) { compare(arena, &kiln_cpu_conv, make_three_by_three, 20, 1e-3); }
@@ -393,6 +435,7 @@ TEST(an_unknown_instruction_set_is_refused) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(maps_are_exact),
+      cmocka_unit_test(chains_are_exact),
       cmocka_unit_test(matmuls_are_exact),
       cmocka_unit_test(convolutions_are_exact),
       cmocka_unit_test(winograd_is_close),

@@ -81,25 +81,15 @@ INLINE void map_block(const kiln_block *block, int arity, lane_function function
   X(LESS, 2, -((words)a < (words)b))                                     \
   X(LESS_EQUAL, 2, -((words)a <= (words)b))                              \
   X(SELECT, 3, choose(a == 0, (floats)c, (floats)b))
-
-/* X(first, second, arity): the pairs that biases, residuals, affine maps and activations are made of. */
-#define FLOAT_PAIRS(X)                                                   \
-  X(ADD, ADD, 3) X(ADD, MAX, 3) X(ADD, SILU, 2) X(ADD, GELU, 2)          \
-  X(MUL, ADD, 3) X(MUL, MUL, 3) X(SUB, MUL, 3) X(MAX, MIN, 3) X(MIN, MUL, 3)
 // clang-format on
 
 #define DEFINE_FLOAT_OP(op, arity, formula) BLOCK_FUNCTION(float_##op, arity, floats, formula)
 #define DEFINE_WORD_OP(op, arity, formula) BLOCK_FUNCTION(word_##op, arity, unsigned_words, formula)
-#define DEFINE_PAIR(first, second, arity) \
-  BLOCK_FUNCTION(float_##first##_##second, arity, floats, float_##second##_lanes(float_##first##_lanes(a, b, b), c, c))
 FLOAT_OPS(DEFINE_FLOAT_OP)
 WORD_OPS(DEFINE_WORD_OP)
-FLOAT_PAIRS(DEFINE_PAIR)
 BLOCK_FUNCTION(word_to_float, 1, words, __builtin_convertvector(a, floats))
 
 #define LIST_FLOAT_OP(op, arity, formula) [KILN_OP_##op] = float_##op,
 #define LIST_WORD_OP(op, arity, formula) [KILN_OP_##op] = word_##op,
-#define LIST_PAIR(first, second, arity) {KILN_OP_##first, KILN_OP_##second, float_##first##_##second},
 static const kiln_block_function float_ops[KILN_OP_COUNT] = {FLOAT_OPS(LIST_FLOAT_OP)};
 static const kiln_block_function word_ops[KILN_OP_COUNT] = {WORD_OPS(LIST_WORD_OP)};
-static const kiln_block_pair float_pairs[] = {FLOAT_PAIRS(LIST_PAIR){.function = NULL}};

@@ -77,7 +77,14 @@ INLINE floats sigmoid_of(floats x) {
   return choose(x < 0, e, splat(1)) / (e + 1);
 }
 
-INLINE floats silu_of(floats x) { return x * sigmoid_of(x); }
+/* From -x = 88.4 on, the power of two is infinite and the result 0. */
+INLINE floats silu_of(floats x) {
+  floats t = greater_of(splat(-88.7F), lesser_of(splat(87), x)),
+         rounded = multiply_add(t, splat(-LOG2_E), splat(ROUNDER));
+  floats n = rounded - ROUNDER, r = multiply_add(n, splat(LN2_LOW), multiply_add(n, splat(LN2_HIGH), t));
+  floats fraction = POLYNOMIAL(r, -0.0082902927F, 0.0418981202F, -0.166676372F, 0.499991477F, -0.999999702F, 1);
+  return x / multiply_add(fraction, power_of_two(rounded), splat(1));
+}
 
 INLINE floats tanh_of(floats x) {
   floats a = magnitude(x), square = x * x, e = exp_of_negative(a * -2);

@@ -2,7 +2,7 @@
  * its rows, and multiplies it by one row of the panel. Every sum is taken in order in float32, whatever the tile. */
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/chain.h"
 
 enum {
   STEPS_PER_ROUND = 4,
@@ -22,12 +22,12 @@ INLINE void multiply_step(floats sums[][PANEL_VECTORS], const float *const *rows
   UNROLLED for (int v = 0; v < vectors; v++) factors[v] = load(panel + v * LANES);
   UNROLLED for (int r = 0; r < height; r++) {
     floats element = splat(rows[r][k]);
-    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(element, factors[v], sums[r][v]);
+    UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = accumulate(sums[r][v], element, factors[v]);
   }
 }
 
-INLINE void multiply_tile(const kiln_panel_product *product, int64_t first_row, lookahead *ahead, int height,
-                          int vectors) {
+INLINE void multiply_tile(const kiln_panel_product *product, int64_t first_row, lookahead *ahead, floats *piece_rows,
+                          int height, int vectors) {
   floats sums[KILN_TILE_ROWS][PANEL_VECTORS];
   UNROLLED for (int r = 0; r < height; r++) { UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0); }
   const float *panel = product->panel, *const *table = product->table + first_row;
@@ -51,6 +51,7 @@ INLINE void multiply_tile(const kiln_panel_product *product, int64_t first_row, 
       UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += load(out + r * pitch + v * LANES);
     }
   }
+  if (product->chain) out = (float *)piece_rows, pitch = width;
   UNROLLED for (int r = 0; r < height; r++) {
     UNROLLED for (int v = 0; v < vectors; v++) store(out + r * pitch + v * LANES, sums[r][v]);
   }
@@ -60,18 +61,27 @@ INLINE void multiply_tiles(const kiln_panel_product *product, int vectors) {
   uintptr_t round_bytes = sizeof(floats) * STEPS_PER_ROUND * vectors;
   uintptr_t step = round_bytes * KILN_TILE_ROWS / product->rows + 1;
   lookahead ahead = {(uintptr_t)product->next_panel, KILN_MIN(step, (uintptr_t)LINES_PER_ROUND * LINE_BYTES)};
-  for (int64_t row = 0, height; row < product->rows; row += height) {
+  /* Results wait here until the chain has a whole piece to take. */
+  floats waiting[PIECE_VECTORS];
+  for (int64_t row = 0, followed = 0, height; row < product->rows;) {
+    floats *next = product->chain ? waiting + (row - followed) * vectors : NULL;
     /* Fewer than three rows cannot hide the latency of their sums, so the last two tiles share the rest. */
     int64_t left = product->rows - row;
     height = left > KILN_TILE_ROWS + 2 ? KILN_TILE_ROWS : left > KILN_TILE_ROWS ? 4 : left;
     switch (height) {
-    case 1: multiply_tile(product, row, &ahead, 1, vectors); break;
-    case 2: multiply_tile(product, row, &ahead, 2, vectors); break;
-    case 3: multiply_tile(product, row, &ahead, 3, vectors); break;
-    case 4: multiply_tile(product, row, &ahead, 4, vectors); break;
-    case 5: multiply_tile(product, row, &ahead, 5, vectors); break;
-    default: multiply_tile(product, row, &ahead, KILN_TILE_ROWS, vectors);
+    case 1: multiply_tile(product, row, &ahead, next, 1, vectors); break;
+    case 2: multiply_tile(product, row, &ahead, next, 2, vectors); break;
+    case 3: multiply_tile(product, row, &ahead, next, 3, vectors); break;
+    case 4: multiply_tile(product, row, &ahead, next, 4, vectors); break;
+    case 5: multiply_tile(product, row, &ahead, next, 5, vectors); break;
+    default: multiply_tile(product, row, &ahead, next, KILN_TILE_ROWS, vectors);
     }
+    row += height;
+    if (!product->chain || (row < product->rows && (row - followed + KILN_TILE_ROWS) * vectors <= PIECE_VECTORS))
+      continue;
+    *product->chain->anchor = (kiln_place){(uintptr_t)waiting};
+    followers[vectors](product->chain, followed, row - followed, product->chain_column, product->columns);
+    followed = row;
   }
 }
 

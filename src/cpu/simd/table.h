@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/simd/blocks.h"
+#include "cpu/simd/chain.h"
 #include "cpu/simd/copy.h"
 #include "cpu/simd/multiply.h"
 #include "cpu/simd/rows.h"
@@ -14,9 +15,9 @@ const kiln_isa ISA = {
     .panel_columns = PANEL_VECTORS * LANES,
     .float_ops = float_ops,
     .word_ops = word_ops,
-    .float_pairs = float_pairs,
     .word_to_float = word_to_float,
     .copy = copy_matrix,
+    .follow = follow,
     .multiply = multiply,
     .slide = slide_window,
     .winograd_input = winograd_input,

@@ -13,7 +13,7 @@
 #define UNROLLED
 #else
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 16")
+#define UNROLLED _Pragma("GCC unroll 24")
 #endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
@@ -27,6 +27,8 @@ typedef int32_t loose_word __attribute__((aligned(1), may_alias));
 INLINE floats splat(float x);
 /* Rounded once or twice. */
 INLINE floats multiply_add(floats a, floats b, floats c);
+/* The same, in the register that `sum` has. Left to choose, GCC moves and spills the sums of a tile. */
+INLINE floats accumulate(floats sum, floats a, floats b);
 INLINE floats choose(words mask, floats a, floats b);
 /* Both give `b` if either is NaN. */
 INLINE floats greater_of(floats a, floats b);
@@ -37,11 +39,37 @@ INLINE floats round_even(floats x);
 /* Only 1 to LANES elements are touched. The other lanes load as 0. */
 INLINE floats load_first(const void *from, int64_t count);
 INLINE void store_first(void *to, floats x, int64_t count);
+/* Toward zero, for a number in range. NaN gives 0 or the lowest word. */
+INLINE words truncated(floats x);
+/* One byte for each of 1 to LANES lanes. Without MASKS_BYTES, an isa_*.c defines them for whole vectors alone. */
+INLINE words load_bytes(const void *from, int64_t count, bool is_signed);
+INLINE void store_bytes(void *to, words x, int64_t count);
 /* Of SQUARE x SQUARE elements, a constant that comes with it. */
 INLINE void transpose_square(loose_word *to, int64_t to_pitch, const loose_word *from, int64_t pitch);
 
 INLINE floats load(const void *from) { return *(const loose_floats *)from; }
 INLINE void store(void *to, floats x) { *(loose_floats *)to = x; }
+
+INLINE floats splat_word(const void *from) { return (floats)((words){0} + *(const loose_word *)from); }
+
+#ifndef MASKS_BYTES
+INLINE words widen_bytes(const void *from, bool is_signed);
+INLINE void narrow_to_bytes(void *to, words x);
+
+/* `volatile` keeps these loops from becoming calls, which would cost their callers every register. */
+INLINE words load_bytes(const void *from, int64_t count, bool is_signed) {
+  if (count == LANES) return widen_bytes(from, is_signed);
+  char few[LANES] = {0};
+  for (int i = 0; i < count; i++) few[i] = ((const volatile char *)from)[i];
+  return widen_bytes(few, is_signed);
+}
+
+INLINE void store_bytes(void *to, words x, int64_t count) {
+  char few[LANES];
+  narrow_to_bytes(count == LANES ? to : few, x);
+  for (int i = 0; count < LANES && i < count; i++) ((volatile char *)to)[i] = few[i];
+}
+#endif
 
 INLINE words first_lanes(int64_t count) {
   static const int32_t numbers[KILN_MOST_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -1,12 +1,18 @@
-/* The transpose that AVX2 and AVX-512 share. Loads place the halves, which leaves two rounds of shuffles, not three. */
+/* What AVX2 and AVX-512 share. */
 #pragma once
 
 #include <immintrin.h>
 
 #include "cpu/simd/vector.h"
 
+INLINE floats accumulate(floats sum, floats a, floats b) {
+  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 enum { SQUARE = 8 };
 
+/* Loads place the halves, which leaves two rounds of shuffles, not three. */
 INLINE void transpose_square(loose_word *to, int64_t to_pitch, const loose_word *from, int64_t pitch) {
   UNROLLED for (int half = 0; half < 2; half++, from += 4, to += 4 * to_pitch) {
     __m256 rows[4];
