@@ -47,7 +47,7 @@ class Exported:
         if "topk_indices" in want and not np.array_equal(got["topk_indices"], want["topk_indices"]):
             images = self.inputs(sample)["images"]
             want |= _follow_selection(self.workload, images, got["topk_scores"], got["topk_indices"])
-        if self.workload == "yolo11n":
+        if self.workload.startswith("yolo"):
             got, want = _split_detections(got), _split_detections(want)
         return max(relative_error(got[name], want[name]) for name in want)
 

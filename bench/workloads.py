@@ -110,12 +110,12 @@ def bert_base() -> Workload:
     return workload(Adapter(model, call), sample, inputs, outputs, other=(3, 37))
 
 
-def yolo11n() -> Workload:
+def yolo(config: str) -> Workload:
     os.environ.setdefault("YOLO_OFFLINE", "true")
     from ultralytics.nn.modules import C2f
     from ultralytics.nn.tasks import DetectionModel
 
-    model, sample = DetectionModel("yolo11n.yaml", verbose=False), partial(images, size=640)
+    model, sample = DetectionModel(config, verbose=False), partial(images, size=640)
     head = model.model[-1]
     head.export, head.dynamic, head.format = True, True, "onnx"
     synthesize(model, sample).fuse(verbose=False)
@@ -127,6 +127,32 @@ def yolo11n() -> Workload:
         if isinstance(layer, C2f):
             layer.forward = layer.forward_split  # as Ultralytics' exporter does
     return workload(model, sample, "images:batch", "output0:batch")
+
+
+class QuantizedConv(nn.Module):
+    """As quantization-aware training leaves a layer: int8 input and filters, here ranged by the first input."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv, self.input_scale = conv, 0.0
+        self.filter_scales = conv.weight.abs().amax((1, 2, 3)) / 127
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.input_scale = self.input_scale or x.abs().max().item() / 127
+        x = torch.fake_quantize_per_tensor_affine(x, self.input_scale, 0, -128, 127)
+        zeros = torch.zeros(len(self.filter_scales), dtype=torch.int32)
+        weight = torch.fake_quantize_per_channel_affine(self.conv.weight, self.filter_scales, zeros, 0, -128, 127)
+        return self.conv._conv_forward(x, weight, self.conv.bias)
+
+
+def yolov5s_qat() -> Workload:
+    """yolov5s with every convolution quantized, but for the fixed one that decodes boxes."""
+    detector = yolo("yolov5s.yaml")
+    for name, layer in list(detector.module.named_modules()):
+        if isinstance(layer, nn.Conv2d) and ".dfl." not in name:
+            detector.module.set_submodule(name, QuantizedConv(layer.requires_grad_(False)))
+    detector.run(detector.sample(2))
+    return detector
 
 
 def dfine() -> Workload:
@@ -248,7 +274,9 @@ def vae_decoder() -> Workload:
 MAKERS: dict[str, Callable[[], Workload]] = {
     "resnet50": partial(classifier, "resnet50"),
     "mobilenet_v3": partial(classifier, "mobilenet_v3_large"),
-    "yolo11n": yolo11n,
+    "yolo11n": partial(yolo, "yolo11n.yaml"),
+    "yolov5s": partial(yolo, "yolov5s.yaml"),
+    "yolov5s_qat": yolov5s_qat,
     "bert_base": bert_base,
     "vit_b16": vit_b16,
     "dfine": dfine,
