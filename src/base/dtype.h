@@ -25,6 +25,9 @@ kiln_scalar kiln_dtype_highest(kiln_dtype dtype);
 static inline bool kiln_is_float(kiln_dtype dtype) { return kiln_dtype_kind(dtype) == KILN_KIND_FLOAT; }
 static inline bool kiln_is_integer(kiln_dtype dtype) { return !kiln_is_float(dtype) && dtype != KILN_BOOL; }
 static inline bool kiln_is_half(kiln_dtype dtype) { return dtype == KILN_FLOAT16 || dtype == KILN_BFLOAT16; }
+static inline bool kiln_is_byte(kiln_dtype dtype) { return dtype == KILN_INT8 || dtype == KILN_UINT8; }
+/* The types that products take their factors in when a model is quantized. */
+static inline bool kiln_is_8_bit_factor(kiln_dtype dtype) { return kiln_is_byte(dtype) || dtype == KILN_FLOAT8_E4M3FN; }
 
 /* The meaning of a cast, on every target:
  *   to a float    rounds to nearest even. Overflow gives infinity, or NaN in a type without one, or the largest value

@@ -124,7 +124,7 @@ void kiln_cpu_apply_slowly(const kiln_cpu_step *step, const kiln_block *block) {
   int count = step->instruction.operand_count;
   kiln_dtype to = step->instruction.dtype, from = step->operand_dtypes[count - 1];
   if (op != KILN_OP_BITCAST && kiln_is_float(from)) from = kiln_cpu_held_as(from);
-  if (op != KILN_OP_BITCAST && op != KILN_OP_CAST && kiln_is_float(to)) to = step->held;
+  if (!kiln_op_names_type(op) && kiln_is_float(to)) to = step->held;
   kiln_scalar values[3][RUN_LENGTH];
   for (int64_t r = 0; r < block->rows; r++)
     for (int64_t first = 0; first < block->columns; first += RUN_LENGTH) {

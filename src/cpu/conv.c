@@ -236,7 +236,7 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   call->window = kiln_cpu_window_at(group, sizes);
   call->weights = kiln_cpu_array(&group->accesses.at[KILN_WINDOW_WEIGHTS], sizes);
   call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
-  if (group->window.groups == 1 && !group->window.direct && !((const conv_kernel *)out->kernel)->frugal)
+  if (group->window.groups == 1 && !((const conv_kernel *)out->kernel)->frugal)
     call->winograd = kiln_cpu_winograd_bind(arena, device, &call->window, call->epilogue, bytes);
   if (!call->winograd) *bytes = bind_directly(arena, device, call, group->window.groups);
   if (!out->kernel->packed_accesses)

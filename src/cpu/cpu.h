@@ -37,9 +37,10 @@ void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_
 /* Proposes a tactic that has no parameters. */
 void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates);
 
-/* Whether a fast tactic may take the group, and it is in the fused form with this anchor. */
+/* Whether a fast tactic may take the group, and it is in the fused form with this anchor, on floats. */
 static inline bool kiln_cpu_is_fused(const kiln_workshop *shop, const kiln_group *group, kiln_primitive anchor) {
-  return !shop->reference && !group->plain && group->anchor && group->anchor->primitive == anchor;
+  return !shop->reference && !group->plain && group->anchor && group->anchor->primitive == anchor &&
+         !kiln_is_8_bit_factor(group->anchor->inputs[0]->dtype);
 }
 
 /* An access at one shape, without its address. */

@@ -58,8 +58,8 @@ static void apply(const interpreter *in, const kiln_instruction *instruction, ki
   for (int i = 0; i < instruction->operand_count; i++) operands[i] = in->values[instruction->operands[i]];
   kiln_op op = instruction->op;
   kiln_dtype to = instruction->dtype, from = in->code[instruction->operands[instruction->operand_count - 1]].dtype;
-  kiln_op_apply(op, op == KILN_OP_CAST || op == KILN_OP_BITCAST ? to : held_as(to),
-                op == KILN_OP_BITCAST ? from : held_as(from), operands, out, in->length);
+  kiln_op_apply(op, kiln_op_names_type(op) ? to : held_as(to), op == KILN_OP_BITCAST ? from : held_as(from), operands,
+                out, in->length);
 }
 
 static void ramp(const interpreter *in, const kiln_layout *layout, kiln_scalar *out) {
@@ -177,6 +177,7 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   }
   if (!group->plain) {
     state->anchor_result = dense_floats(&group->epilogue.domain, sizes);
+    if (!kiln_is_float(group->anchor->dtype)) state->anchor_result.dtype = group->anchor->dtype;
     state->anchor_result_at = kiln_cpu_reserve(bytes, kiln_array_count(&state->anchor_result), sizeof(float));
   }
   state->anchor_workspace_at = *bytes;

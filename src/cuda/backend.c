@@ -15,6 +15,7 @@ static void describe_arch(kiln_cuda_device *gpu) {
   /* For tests: the kernels of every other GPU can be run on this one. */
   const char *isa = getenv("KILN_CUDA_ISA");
   gpu->hopper = gpu->arch == 90 && !(isa && !strcmp(isa, "sm_80"));
+  gpu->base.float8 = gpu->arch >= 89;
   bool large = gpu->arch == 90 || gpu->arch / 10 == 10;
   gpu->shared_bytes = (large ? 227 : gpu->arch == 80 || gpu->arch == 87 ? 163 : 99) << 10;
 }

@@ -29,14 +29,19 @@ int kiln_widest_vector(const kiln_group *group, const kiln_expression *expressio
   return wanted;
 }
 
+static bool changes_along(const kiln_access *access, kiln_axes axes) {
+  for (int i = 0; i < axes.count; i++)
+    if (!kiln_size_is(access->layout.strides[axes.at[i]], 0)) return true;
+  return false;
+}
+
 int kiln_fetched_words(const kiln_group *group, const kiln_expression *expression, int vector, kiln_axes repeated) {
   int words = 0;
   KILN_EACH(instruction, expression->code) {
     if (instruction->action != KILN_DO_LOAD) continue;
     const kiln_access *access = &group->accesses.at[instruction->access];
-    bool changes = !repeated.count;
-    for (int i = 0; i < repeated.count; i++) changes |= !kiln_size_is(access->layout.strides[repeated.at[i]], 0);
-    if (changes) words += (int)kiln_ceil_div(vector * (int64_t)kiln_dtype_bytes(access->dtype), 4);
+    if (!repeated.count || changes_along(access, repeated))
+      words += (int)kiln_ceil_div(vector * (int64_t)kiln_dtype_bytes(access->dtype), 4);
   }
   return words;
 }
@@ -118,12 +123,15 @@ static void print_fetch(const printer *p) {
     footprint f = footprint_of(p, instruction);
     kiln_print(text, "  fetched<%s, %d, %s> x%d;\n", stored_type(p, instruction), p->coordinates->vector, f.spacing,
                number);
+    bool varies = changes_along(&p->source->group->accesses.at[instruction->access], p->coordinates->axes[1]);
+    kiln_print(&body, "  if (WHICH & %s)", varies ? "VARYING" : "STEADY");
     if (f.irregular)
       kiln_print(&body, "  in.x%d.gather(P.tensors[%d], [&](int v) { return %s; });\n", number, instruction->access,
                  f.each);
     else kiln_print(&body, "  in.x%d.fetch(P.tensors[%d], %s, %s);\n", number, instruction->access, f.first, f.step);
   }
-  kiln_print(text, "};\nINLINE void fetch" SIGNATURE "inputs &in) {\n%s}\n", kiln_text_string(&body));
+  kiln_print(text, "};\ntemplate <int WHICH = VARYING | STEADY> INLINE void fetch" SIGNATURE "inputs &in) {\n%s}\n",
+             kiln_text_string(&body));
 }
 
 static void print_take(const printer *p, const kiln_instruction *instruction) {
@@ -142,27 +150,48 @@ static void print_take(const printer *p, const kiln_instruction *instruction) {
   kiln_print(&source->text, ")");
 }
 
-/* Whether an activation's result is only ever stored in 16 bits, perhaps after a residual is added. */
-static bool may_be_rough(const printer *p, const kiln_instruction *instruction) {
+static const kiln_instruction *operand_of(const printer *p, const kiln_instruction *instruction, int index) {
+  return &p->expression->code.at[instruction->operands[index]];
+}
+
+/* Whether an activation's result is only ever stored in 16 bits or fewer, perhaps after a residual is added. */
+static bool is_rounded_next(const printer *p, const kiln_instruction *instruction) {
   const kiln_group *group = p->source->group;
-  bool rough =
-      group->anchor && kiln_is_matrix_work(group->anchor) && kiln_is_half(group->anchor->operand_dtype) &&
-      (instruction->op == KILN_OP_SILU || instruction->op == KILN_OP_GELU || instruction->op == KILN_OP_GELU_TANH) &&
-      instruction->dtype != KILN_FLOAT64;
+  bool quantizes = false, scales = false, rounded = true;
   for (const kiln_instruction *later = instruction + 1; later < p->expression->code.at + p->expression->code.count;
        later++) {
-    if (later->action == KILN_DO_STORE) rough &= kiln_is_half(group->accesses.at[later->access].dtype);
-    if (later->action == KILN_DO_OP) rough &= later->op == KILN_OP_ADD || later->op == KILN_OP_CAST;
+    if (later->action == KILN_DO_STORE) rounded &= kiln_dtype_bits(group->accesses.at[later->access].dtype) <= 16;
+    if (later->action != KILN_DO_OP || later->op == KILN_OP_ADD || later->op == KILN_OP_CAST) continue;
+    quantizes |= later->op == KILN_OP_QUANTIZE;
+    scales |= later->op == KILN_OP_MUL;
+    rounded &= later->op == KILN_OP_QUANTIZE || later->op == KILN_OP_MUL;
   }
-  return rough;
+  return rounded && quantizes >= scales;
+}
+
+/* Whether the operation may take the form that trades its last bits for speed. */
+static bool may_be_rough(const printer *p, const kiln_instruction *instruction) {
+  const kiln_value *anchor = p->source->group->anchor;
+  kiln_op op = instruction->op;
+  if (!anchor || !kiln_is_matrix_work(anchor) || kiln_dtype_bits(anchor->operand_dtype) > 16 ||
+      !kiln_is_float(instruction->dtype) || instruction->dtype == KILN_FLOAT64)
+    return false;
+  if (op == KILN_OP_ADD || op == KILN_OP_MUL) return kiln_is_quantized_product(anchor);
+  return (op == KILN_OP_SILU || op == KILN_OP_GELU || op == KILN_OP_GELU_TANH) && is_rounded_next(p, instruction);
+}
+
+/* The quantization whose result a STORE writes, and which it can do best itself; or NULL. */
+static const kiln_instruction *stored_quantization(const printer *p, const kiln_instruction *store) {
+  const kiln_instruction *stored = operand_of(p, store, 0);
+  return stored->action == KILN_DO_OP && stored->op == KILN_OP_QUANTIZE && stored->dtype == store->dtype ? stored
+                                                                                                         : NULL;
 }
 
 static void print_operation(const printer *p, const kiln_instruction *instruction) {
   kiln_text *text = &p->source->text;
-  kiln_dtype operand_dtype = p->expression->code.at[instruction->operands[instruction->operand_count - 1]].dtype;
+  kiln_dtype operand_dtype = operand_of(p, instruction, instruction->operand_count - 1)->dtype;
   kiln_print(text, "op_%s%s<", may_be_rough(p, instruction) ? "rough_" : "", kiln_op_name(instruction->op));
-  if (instruction->op == KILN_OP_CAST || instruction->op == KILN_OP_BITCAST)
-    kiln_print(text, "%s, ", kiln_source_type(p->source, instruction->dtype));
+  if (kiln_op_names_type(instruction->op)) kiln_print(text, "%s, ", kiln_source_type(p->source, instruction->dtype));
   kiln_print(text, "%s>(", kiln_source_type(p->source, operand_dtype));
   for (int i = 0; i < instruction->operand_count; i++)
     kiln_print(text, "%st%d", i ? ", " : "", instruction->operands[i]);
@@ -173,7 +202,11 @@ static void print_instruction(const printer *p, const kiln_instruction *instruct
   kiln_source *source = p->source;
   kiln_text *text = &source->text;
   if (instruction->action == KILN_DO_STORE) {
-    kiln_print(text, "    y%d[v] = t%d;\n", number, instruction->operands[0]);
+    const kiln_instruction *quantization = stored_quantization(p, instruction);
+    if (quantization)
+      kiln_print(text, "    y%d[v] = shifted_steps<%s>(t%d, t%d);\n", number, stored_type(p, instruction),
+                 quantization->operands[0], quantization->operands[1]);
+    else kiln_print(text, "    y%d[v] = t%d;\n", number, instruction->operands[0]);
     return;
   }
   kiln_print(text, "    value_of<%s> t%d = ", kiln_source_type(source, instruction->dtype), number);
@@ -198,7 +231,8 @@ static void print_finish(const printer *p, bool is_prologue) {
   kiln_print(text, "  bool fault = false, clamped = false;\n");
   for (int i = 0; i < count; i++)
     if (code[i].action == KILN_DO_STORE)
-      kiln_print(text, "  value_of<%s> y%d[%d];\n", stored_type(p, &code[i]), i, vector);
+      kiln_print(text, "  value_of<%s> y%d[%d];\n",
+                 stored_quantization(p, &code[i]) ? "FLOAT32" : stored_type(p, &code[i]), i, vector);
   kiln_print(text, "  UNROLL for (int v = 0; v < %d; v++) {\n", vector);
   for (int i = 0; i < count; i++) print_instruction(p, &code[i], i);
   if (is_prologue) kiln_print(text, "    values[v] = t%d;\n", count - 1);
@@ -206,7 +240,8 @@ static void print_finish(const printer *p, bool is_prologue) {
   for (int i = 0; i < count; i++) {
     if (code[i].action != KILN_DO_STORE) continue;
     footprint f = footprint_of(p, &code[i]);
-    kiln_print(text, "  store<%s, %d, %s>(P.tensors[%d], %s, %s, y%d);\n", stored_type(p, &code[i]), vector, f.spacing,
+    kiln_print(text, "  store%s<%s, %d, %s>(P.tensors[%d], %s, %s, y%d);\n",
+               stored_quantization(p, &code[i]) ? "_saturated" : "", stored_type(p, &code[i]), vector, f.spacing,
                code[i].access, f.first, f.step, i);
   }
   kiln_print(text, "  if (fault) *P.fault = P.fault_code;\n}\n");

@@ -15,6 +15,11 @@ typedef struct {
 } kiln_matrices;
 
 /* The group is in the fused form. */
+/* The type that the second factor is multiplied in. */
+static inline kiln_dtype kiln_weight_dtype(const kiln_group *group) {
+  return kiln_is_quantized_product(group->anchor) ? group->anchor->inputs[1]->dtype : group->anchor->operand_dtype;
+}
+
 kiln_matrices kiln_matrices_of(const kiln_group *group);
 
 /* The axes of a convolution's or a pool's result that count pixels. */

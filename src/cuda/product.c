@@ -32,7 +32,7 @@ int kiln_lane_columns(const kiln_matrices *m, const int64_t *likely) {
   KILN_EACH(instruction, group->epilogue.code) {
     const kiln_access *access = &group->accesses.at[instruction->access];
     if (instruction->action == KILN_DO_STORE)
-      wide &= kiln_is_half(access->dtype) && kiln_is_chunked(access, m->columns.at[0], 8);
+      wide &= kiln_dtype_bytes(access->dtype) <= 2 && kiln_is_chunked(access, m->columns.at[0], 8);
   }
   return wide ? 8 : 4;
 }
@@ -57,6 +57,9 @@ static void define_problem(kiln_source *source, const kiln_matrices *m) {
               kiln_sprintf(arena, "(%s / %d)", kiln_source_product(source, domain, m->columns), m->groups));
   kiln_define(source, "DEPTH", kiln_source_product(source, &m->b->shape, m->b_depth));
   kiln_define(source, "TYPE", kiln_source_type(source, m->group->anchor->operand_dtype));
+  bool integers = m->group->anchor->dtype == KILN_INT32;
+  kiln_define(source, "SUM_TYPE", integers ? "INT32" : "FLOAT32");
+  kiln_define(source, "SUM_CONSTRAINT", integers ? "\"+r\"" : "\"+f\"");
   kiln_define(source, "A_TYPE", kiln_source_type(source, m->a->dtype));
   kiln_define(source, "B_TYPE", kiln_source_type(source, m->b->dtype));
   kiln_define_number(source, "WINDOWED", m->windowed);
@@ -90,6 +93,7 @@ static void define_tiling(kiln_source *source, const kiln_matrices *m, const kil
   kiln_define_number(source, "MATH", t->math);
   kiln_define_number(source, "A_LOADER", t->a_loader);
   kiln_define_number(source, "A_HAS_TENSOR_MAP", t->a_loader == KILN_BY_TENSOR_MAP);
+  kiln_define_number(source, "A_SPAN", t->a_loader == KILN_BY_TENSOR_MAP ? kiln_tensor_map_span(m) : KILN_STEP_BYTES);
   kiln_define_number(source, "PERSISTENT", t->resident > 0);
   kiln_define_number(source, "BLOCKS_PER_SM", KILN_MAX(t->resident, 1));
   kiln_define_number(source, "REUSES_STAGES", t->resident || steps < 0 || kiln_ceil_div(steps, t->split) > t->stages);
@@ -113,11 +117,16 @@ static void define_epilogue(kiln_source *source, const kiln_matrices *m, const k
       strips = (int)kiln_ceil_div(sums / lane_columns, t->split);
   int all = kiln_fetched_words(group, &group->epilogue, coordinates.vector, (kiln_axes){0});
   int changing = kiln_fetched_words(group, &group->epilogue, coordinates.vector, m->rows);
-  int words = strips * (lane_columns / coordinates.vector) * (t->split > 1 ? 2 * all : all + changing) / 2;
+  int vectors = strips * (lane_columns / coordinates.vector);
+  int words = vectors * (t->split > 1 ? 2 * all : all + changing) / 2;
   int registers =
       KILN_MIN(65536 / ((int)kiln_round_up(kiln_product_threads(m, t), 128) * KILN_MAX(t->resident, 1)), 168);
   kiln_define_number(source, "LANE_COLUMNS", lane_columns);
-  kiln_define_number(source, "FETCHES_EARLY", sums + words + (t->math == KILN_MATH_WGMMA ? 32 : 64) <= registers);
+  int spare = registers - sums - (t->math == KILN_MATH_WGMMA ? 32 : 64);
+  kiln_define(source, "FETCHES_EARLY",
+              words <= spare                                             ? "(VARYING | STEADY)"
+              : changing && vectors * changing + all - changing <= spare ? "VARYING"
+                                                                         : "0");
   kiln_define_number(source, "VECTOR", coordinates.vector);
   kiln_define_expression(source, &group->epilogue, &coordinates);
 }

@@ -25,9 +25,16 @@ static int64_t upper_corner(const kiln_matrices *m, int axis) {
          (m->a->shape.dims[2 + axis].constant - 1);
 }
 
+int kiln_tensor_map_span(const kiln_matrices *m) {
+  int span = KILN_STEP_BYTES;
+  while (m->windowed && span > 16 && !kiln_size_divisible(m->b->shape.dims[1], span / 16L * kiln_chunk_length(m)))
+    span /= 2;
+  return span;
+}
+
 static bool allows_im2col(const kiln_matrices *m) {
   const kiln_window *window = &m->group->window;
-  if (m->a->shape.rank != 4 || !kiln_size_divisible(m->b->shape.dims[1], 8L * kiln_chunk_length(m))) return false;
+  if (m->a->shape.rank != 4 || kiln_tensor_map_span(m) < 32) return false;
   for (int i = 0; i < 2; i++) {
     if (!kiln_size_is_constant(m->a->shape.dims[2 + i]) || !kiln_size_is_constant(window->pad[i]) ||
         !kiln_size_is_constant(m->group->epilogue.domain.dims[2 + i]) ||
@@ -59,16 +66,23 @@ void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, v
     dims[i] = (uint64_t)kiln_size_value(m->a->shape.dims[i], sizes);
     pitches[i] = (uint64_t)kiln_size_value(m->a->layout.strides[i], sizes) * bytes;
   }
-  int type = bytes == 2 ? CUDA_MAP_UINT16 : kiln_rounds_to_tf32(product) ? CUDA_MAP_TFLOAT32 : CUDA_MAP_UINT32;
-  uint32_t step = (uint32_t)(KILN_STEP_BYTES / bytes), rows = (uint32_t)product->tiling.bm;
+  int type = bytes == 1                     ? CUDA_MAP_UINT8
+             : bytes == 2                   ? CUDA_MAP_UINT16
+             : kiln_rounds_to_tf32(product) ? CUDA_MAP_TFLOAT32
+                                            : CUDA_MAP_UINT32;
+  int span = kiln_tensor_map_span(m);
+  int swizzle = span == 32   ? CUDA_MAP_SWIZZLE_32_BYTES
+                : span == 64 ? CUDA_MAP_SWIZZLE_64_BYTES
+                             : CUDA_MAP_SWIZZLE_128_BYTES;
+  uint32_t step = (uint32_t)(span / bytes), rows = (uint32_t)product->tiling.bm;
   if (m->windowed) {
     const kiln_window *window = &m->group->window;
     KILN_CUDA(cuTensorMapEncodeIm2col, out_map, type, 4, address, (uint64_t[]){dims[1], dims[3], dims[2], dims[0]},
               (uint64_t[]){pitches[3], pitches[2], pitches[0] ? pitches[0] : pitches[2] * dims[2]},
               (int[]){(int)-window->pad[1].constant, (int)-window->pad[0].constant},
               (int[]){(int)upper_corner(m, 1), (int)upper_corner(m, 0)}, step, rows,
-              (uint32_t[]){1, (uint32_t)window->stride[1], (uint32_t)window->stride[0], 1}, 0,
-              CUDA_MAP_SWIZZLE_128_BYTES, CUDA_MAP_PROMOTE_128_BYTES, 0);
+              (uint32_t[]){1, (uint32_t)window->stride[1], (uint32_t)window->stride[0], 1}, 0, swizzle,
+              CUDA_MAP_PROMOTE_128_BYTES, 0);
     return;
   }
   uint64_t pitch = 0;
@@ -76,5 +90,5 @@ void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, v
     if (pitches[m->rows.at[i]]) pitch = pitches[m->rows.at[i]];
   KILN_CUDA(cuTensorMapEncodeTiled, out_map, type, 2, address,
             (uint64_t[]){dims[m->a_depth], (uint64_t)kiln_extent(&m->a->shape, m->rows, sizes)}, &pitch,
-            (uint32_t[]){step, rows}, (uint32_t[]){1, 1}, 0, CUDA_MAP_SWIZZLE_128_BYTES, CUDA_MAP_PROMOTE_128_BYTES, 0);
+            (uint32_t[]){step, rows}, (uint32_t[]){1, 1}, 0, swizzle, CUDA_MAP_PROMOTE_128_BYTES, 0);
 }

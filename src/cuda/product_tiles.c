@@ -69,8 +69,9 @@ static double estimate(const search *s, const kiln_tiling *t) {
   double early = rounds == 1 && kiln_b_loader(&s->matrices) == KILN_PREPACKED ? KILN_MIN(1, t->stages / steps) : 0;
   double weights = t->bn * (1 - early + early * costs.early_weights);
   double row = costs.row + (t->a_loader == KILN_BY_ELEMENT ? costs.gathered_row
-                            : t->a_loader == KILN_BY_CHUNK ? costs.chunked_row
-                                                           : 0);
+                            : t->a_loader == KILN_BY_CHUNK
+                                ? costs.chunked_row
+                                : costs.row * (KILN_STEP_BYTES / (double)kiln_tensor_map_span(&s->matrices) - 1));
   double latency =
       steps > t->stages || t->resident ? costs.latency / KILN_MAX(t->stages - 1, 1) / KILN_MIN(room, rounds) : 0;
   double step = costs.step + overlapped(multiplying_cycles(t), row * rows + costs.weight_row * weights, latency,
@@ -185,7 +186,9 @@ void kiln_product_propose(kiln_workshop *shop, const kiln_problem *problem, kiln
                            : s.gpu->hopper ? KILN_MATH_WGMMA
                                            : KILN_MATH_MMA,
                    .a_loader = (int32_t)kiln_a_loader(&s.matrices)};
-  if (s.gpu->hopper && kiln_allows_tensor_map(&s.matrices)) t.a_loader = KILN_BY_TENSOR_MAP;
+  /* Only wgmma reads the tiles of short rows. */
+  bool readable = t.math == KILN_MATH_WGMMA || kiln_tensor_map_span(&s.matrices) == KILN_STEP_BYTES;
+  if (s.gpu->hopper && readable && kiln_allows_tensor_map(&s.matrices)) t.a_loader = KILN_BY_TENSOR_MAP;
   /* wgmma takes its factors as they lie in shared memory, so float32 must be rounded before it gets there. */
   if (t.math == KILN_MATH_WGMMA && anchor->operand_dtype == KILN_FLOAT32 && t.a_loader != KILN_BY_TENSOR_MAP)
     t.math = KILN_MATH_MMA;

@@ -100,7 +100,7 @@ static void pack_step(void *argument, int64_t index, int thread) {
 static kiln_bytes pack(kiln_arena *arena, kiln_threads *threads, const kiln_cuda_kernel *base) {
   const kiln_product_kernel *kernel = (const kiln_product_kernel *)base;
   const kiln_matrices *m = &kernel->matrices;
-  packing p = {.dtype = m->group->anchor->operand_dtype,
+  packing p = {.dtype = kiln_weight_dtype(m->group),
                .tf32 = kiln_rounds_to_tf32(kernel),
                .groups = m->groups,
                .columns = kiln_extent(&m->b->shape, m->b_columns, NULL) / m->groups,

@@ -82,7 +82,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   if (group->anchor->primitive == KILN_POOL) {
     kiln_define_number(source, "HOW", group->window.how);
   } else {
-    kiln_define(source, "W_TYPE", kiln_source_type(source, group->anchor->operand_dtype));
+    kiln_define(source, "W_TYPE", kiln_source_type(source, kiln_weight_dtype(group)));
     kernel->base.base.packed_accesses = 1 << 1;
   }
   kiln_define_expression(source, &group->epilogue, &coordinates);
@@ -95,7 +95,7 @@ static kiln_bytes pack(kiln_arena *arena, kiln_threads *threads, const kiln_cuda
   const kiln_access *weights = &group->accesses.at[1];
   kiln_axes order = kiln_axes_between(1, weights->shape.rank);
   order.at[order.count++] = 0;
-  kiln_dtype dtype = group->anchor->operand_dtype;
+  kiln_dtype dtype = kiln_weight_dtype(group);
   return (kiln_bytes){kiln_arrange_weights(arena, weights, order, dtype),
                       (size_t)kiln_extent(&weights->shape, order, NULL) * kiln_dtype_bytes(dtype)};
 }

@@ -103,14 +103,18 @@ void kiln_define_window(kiln_source *source) {
 }
 
 void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, bool from_registers) {
-  const char *type = dtype == KILN_FLOAT16 ? "f16" : dtype == KILN_BFLOAT16 ? "bf16" : "tf32";
+  static const char *const types[] = {
+      [KILN_FLOAT32] = "f32.tf32.tf32",       [KILN_FLOAT16] = "f32.f16.f16", [KILN_BFLOAT16] = "f32.bf16.bf16",
+      [KILN_FLOAT8_E4M3FN] = "f32.e4m3.e4m3", [KILN_INT8] = "s32.s8.s8",      [KILN_UINT8] = "s32.u8.s8"};
   int n = columns / 2;
   kiln_text *text = &source->text;
-  kiln_print(text, "#define %s_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", name, columns,
-             kiln_is_half(dtype) ? 16 : 8, type, type);
+  kiln_print(text, "#define %s_INSTRUCTION \"wgmma.mma_async.sync.aligned.m64n%dk%d.%s {", name, columns,
+             256 / kiln_dtype_bits(dtype), types[dtype]);
   for (int i = 0; i < n; i++) kiln_print(text, "%s%%%d", i ? "," : "", i);
+  /* Floats also take a sign for each factor, and 16-bit ones whether each is transposed. */
+  const char *last = kiln_is_half(dtype) ? ", 1, 1, 0, 0" : kiln_is_float(dtype) ? ", 1, 1" : "";
   if (from_registers) kiln_print(text, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 1;", n, n + 1, n + 2, n + 3, n + 4);
-  else kiln_print(text, "}, %%%d, %%%d, %%%d, 1, 1%s;", n, n + 1, n + 2, kiln_is_half(dtype) ? ", 0, 0" : "");
+  else kiln_print(text, "}, %%%d, %%%d, %%%d%s;", n, n + 1, n + 2, last);
   kiln_print(text, "\"\n#define %s_SUMS(constraint) ", name);
   for (int i = 0; i < n; i++) kiln_print(text, "%sconstraint(d[%d])", i ? "," : "", i);
   kiln_print(text, "\n");

@@ -59,18 +59,18 @@ static bool is_right_for(const kiln_variant *variant, const kiln_tensor *inputs)
 
 static kiln_program_request request_for(const kiln_engine *engine) {
   const kiln_recipe *recipe = &engine->options->recipe;
-  return (kiln_program_request){
-      engine->device,
-      &engine->options->reporter,
-      {recipe->precision, engine->device->backend->target == KILN_TARGET_CUDA, recipe->reference},
-      recipe->tf32,
-      recipe->workspace_bytes,
-      &engine->known_code,
-      engine->first && engine->first->program ? engine->first->program->packed : NULL,
-      .cache_folder = engine->cache_folder,
-      .choices = &engine->known_choices,
-      .timing_cache = engine->timing_cache,
-      .level = engine->timing_cache ? engine->options->optimization_level : 0};
+  return (kiln_program_request){engine->device,
+                                &engine->options->reporter,
+                                {recipe->precision, engine->device->backend->target == KILN_TARGET_CUDA,
+                                 recipe->reference, engine->device->float8},
+                                recipe->tf32,
+                                recipe->workspace_bytes,
+                                &engine->known_code,
+                                engine->first && engine->first->program ? engine->first->program->packed : NULL,
+                                .cache_folder = engine->cache_folder,
+                                .choices = &engine->known_choices,
+                                .timing_cache = engine->timing_cache,
+                                .level = engine->timing_cache ? engine->options->optimization_level : 0};
 }
 
 /* ---- At build */

@@ -74,6 +74,10 @@ kiln_value *kiln_binary(kiln_op op, kiln_value *a, kiln_value *b);
 kiln_value *kiln_select(kiln_value *condition, kiln_value *if_true, kiln_value *if_false);
 kiln_value *kiln_cast(kiln_value *x, kiln_dtype dtype);
 kiln_value *kiln_bitcast(kiln_value *x, kiln_dtype dtype);
+/* KILN_OP_QUANTIZE. Operands of any type are cast first, and `zero_point` may be NULL. */
+kiln_value *kiln_quantize(kiln_value *steps, kiln_value *zero_point, kiln_dtype dtype);
+/* The operation of a MAP, on other operands. */
+kiln_value *kiln_map_like(const kiln_value *map, kiln_value *const *operands);
 /* Casts floats narrower than float32 up to it, for formulas whose steps must not round. Other types pass unchanged. */
 kiln_value *kiln_widen(kiln_value *x);
 
@@ -128,6 +132,18 @@ kiln_value *kiln_sort(kiln_value *x, int axis, kiln_size count, bool descending)
 /* `positions` count elements of `data` in row-major order, and broadcast against `updates`. Any ranks. */
 kiln_value *kiln_scatter(kiln_value *data, kiln_value *positions, kiln_value *updates, kiln_reduction how);
 kiln_value *kiln_suppress(kiln_value *boxes, kiln_value *candidate, kiln_value *threshold);
+
+/* ---- Products of 8-bit factors */
+
+/* The zero point is a whole number in any type, or NULL. It broadcasts against the data, and does not change along the
+ * axes that a product sums over. */
+typedef struct {
+  kiln_value *data, *zero_point;
+} kiln_factor;
+
+/* Of integers less their zero points, in int32; or of two float8_e4m3fn tensors that have none, in float32. */
+kiln_value *kiln_quantized_matmul(kiln_factor a, kiln_factor b);
+kiln_value *kiln_quantized_conv(kiln_factor x, kiln_factor weights, kiln_window window, const kiln_size *extent);
 
 /* ---- Data-dependent sizes and control flow. Each makes a run wait for the device. */
 

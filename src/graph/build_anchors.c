@@ -28,23 +28,27 @@ static void check_float(const kiln_value *x) {
 }
 
 kiln_value *kiln_matmul(kiln_value *a, kiln_value *b) {
-  kiln_graph *graph = a->graph;
-  KILN_ASSERT(kiln_rank(a) >= 2 && kiln_rank(b) >= 2);
   kiln_check_same_dtype(a, b);
   check_numeric(a);
+  return kiln_matmul_into(a->dtype, a, b);
+}
+
+kiln_value *kiln_matmul_into(kiln_dtype sums, kiln_value *a, kiln_value *b) {
+  kiln_graph *graph = a->graph;
+  KILN_ASSERT(kiln_rank(a) >= 2 && kiln_rank(b) >= 2);
   kiln_size depth =
       kiln_require_equal(graph, kiln_dim(a, -1), kiln_dim(b, -2), "the inner sizes of a matrix product must match");
   kiln_shape leading_a = leading_axes(a), leading_b = leading_axes(b);
   kiln_shape leading = kiln_broadcast_shapes(graph, &leading_a, &leading_b);
   kiln_shape shape = matrices(leading, kiln_dim(a, -2), kiln_dim(b, -1));
-  if (kiln_size_is(depth, 0)) return kiln_uniform(graph, a->dtype, &shape, 0);
+  if (kiln_size_is(depth, 0)) return kiln_uniform(graph, sums, &shape, 0);
 
   kiln_value *inputs[] = {as_matrices(a, &leading, kiln_dim(a, -2), depth),
                           as_matrices(b, &leading, depth, kiln_dim(b, -1))};
   kiln_axis_set batch = kiln_axis_range(0, leading.rank);
   if ((kiln_repeating_axes(inputs[1]) & batch) == batch)
     inputs[1] = kiln_squeeze(kiln_unbroadcast(inputs[1], batch), batch);
-  return kiln_emit(graph, &(kiln_value){KILN_MATMUL, a->dtype, shape, 2, inputs});
+  return kiln_emit(graph, &(kiln_value){KILN_MATMUL, sums, shape, 2, inputs});
 }
 
 kiln_value *kiln_attention(kiln_value *q, kiln_value *k, kiln_value *v, kiln_value *bias, float scale,
@@ -93,28 +97,33 @@ static int spatial_rank(const kiln_value *x) {
   return count;
 }
 
-static kiln_value *emit_window(kiln_primitive primitive, kiln_value **inputs, kiln_size channels, kiln_window window,
-                               const kiln_size *extent) {
+static kiln_value *emit_window(kiln_primitive primitive, kiln_dtype dtype, kiln_value **inputs, kiln_size channels,
+                               kiln_window window, const kiln_size *extent) {
   kiln_shape shape = KILN_SHAPE(kiln_dim(inputs[0], 0), channels);
   int count = kiln_rank(inputs[0]) - 2;
   for (int i = 0; i < count; i++) kiln_shape_push(&shape, extent[i]);
   for (int i = count; i < KILN_MAX_SPATIAL; i++) clear_window_axis(&window, i);
-  kiln_value draft = {primitive, inputs[0]->dtype, shape, primitive == KILN_CONV ? 2 : 1, inputs, .as.window = &window};
+  kiln_value draft = {primitive, dtype, shape, primitive == KILN_CONV ? 2 : 1, inputs, .as.window = &window};
   return kiln_emit(inputs[0]->graph, &draft);
 }
 
 kiln_value *kiln_conv(kiln_value *x, kiln_value *weights, kiln_window window, const kiln_size *extent) {
-  kiln_graph *graph = x->graph;
-  int count = spatial_rank(x);
   kiln_check_same_dtype(x, weights);
   check_numeric(x);
+  return kiln_conv_into(x->dtype, x, weights, window, extent);
+}
+
+kiln_value *kiln_conv_into(kiln_dtype sums, kiln_value *x, kiln_value *weights, kiln_window window,
+                           const kiln_size *extent) {
+  kiln_graph *graph = x->graph;
+  int count = spatial_rank(x);
   if (kiln_rank(weights) != kiln_rank(x))
     KILN_INVALID("the input has rank %d and the weights have rank %d; give them one rank", kiln_rank(x),
                  kiln_rank(weights));
   if (count == 1) {
     kiln_axis_set height = kiln_axis_bit(2);
-    return kiln_squeeze(kiln_conv(kiln_unsqueeze(x, height), kiln_unsqueeze(weights, height), lift_window(window),
-                                  (kiln_size[]){kiln_size_of(1), extent[0]}),
+    return kiln_squeeze(kiln_conv_into(sums, kiln_unsqueeze(x, height), kiln_unsqueeze(weights, height),
+                                       lift_window(window), (kiln_size[]){kiln_size_of(1), extent[0]}),
                         height);
   }
   if (window.groups < 1) KILN_INVALID("the group count is %d; use 1 or more", window.groups);
@@ -130,12 +139,12 @@ kiln_value *kiln_conv(kiln_value *x, kiln_value *weights, kiln_window window, co
   shape.dims[1] = kiln_require_equal(graph, kiln_dim(x, 1), kiln_size_mul(kiln_dim(weights, 1), groups),
                                      "the input's channels and those that the weights expect must match");
   window.how = KILN_SUM;
-  return emit_window(KILN_CONV, (kiln_value *[]){kiln_conform(x, &shape), weights}, filters, window, extent);
+  return emit_window(KILN_CONV, sums, (kiln_value *[]){kiln_conform(x, &shape), weights}, filters, window, extent);
 }
 
 kiln_value *kiln_pool(kiln_value *x, kiln_window window, const kiln_size *extent) {
   window.groups = 1;
-  if (spatial_rank(x) > 1) return emit_window(KILN_POOL, &x, kiln_dim(x, 1), window, extent);
+  if (spatial_rank(x) > 1) return emit_window(KILN_POOL, x->dtype, &x, kiln_dim(x, 1), window, extent);
   kiln_axis_set height = kiln_axis_bit(2);
   return kiln_squeeze(
       kiln_pool(kiln_unsqueeze(x, height), lift_window(window), (kiln_size[]){kiln_size_of(1), extent[0]}), height);

@@ -60,7 +60,7 @@ static kiln_value *emit_map(kiln_op op, kiln_dtype dtype, kiln_value *const *ope
 }
 
 kiln_value *kiln_map(kiln_op op, kiln_value *const *operands) {
-  KILN_ASSERT(op != KILN_OP_CAST && op != KILN_OP_BITCAST);
+  KILN_ASSERT(!kiln_op_names_type(op));
   int count = kiln_op_arity(op), first = op == KILN_OP_SELECT;
   if (first && operands[0]->dtype != KILN_BOOL)
     KILN_INVALID("the condition has type %s; cast it to bool", kiln_dtype_name(operands[0]->dtype));
@@ -86,6 +86,21 @@ kiln_value *kiln_bitcast(kiln_value *x, kiln_dtype dtype) {
     KILN_INVALID("%s and %s differ in width; reinterpret only between types of one width", kiln_dtype_name(x->dtype),
                  kiln_dtype_name(dtype));
   return x->dtype == dtype ? x : emit_map(KILN_OP_BITCAST, dtype, (kiln_value *[3]){x});
+}
+
+kiln_value *kiln_quantize(kiln_value *steps, kiln_value *zero_point, kiln_dtype dtype) {
+  /* Adding -0 changes no number, not even -0. */
+  kiln_value *zero = zero_point ? kiln_cast(zero_point, KILN_FLOAT32) : kiln_float(steps->graph, KILN_FLOAT32, -0.0);
+  return emit_map(KILN_OP_QUANTIZE, dtype, (kiln_value *[3]){kiln_cast(steps, KILN_FLOAT32), zero});
+}
+
+kiln_value *kiln_map_like(const kiln_value *map, kiln_value *const *operands) {
+  switch (map->as.op) {
+  case KILN_OP_CAST: return kiln_cast(operands[0], map->dtype);
+  case KILN_OP_BITCAST: return kiln_bitcast(operands[0], map->dtype);
+  case KILN_OP_QUANTIZE: return kiln_quantize(operands[0], operands[1], map->dtype);
+  default: return kiln_map(map->as.op, operands);
+  }
 }
 
 kiln_value *kiln_widen(kiln_value *x) {

@@ -69,8 +69,14 @@ static bool is_small(const kiln_value *value) {
   return kiln_shape_is_constant(&value->shape) && kiln_shape_count(&value->shape).constant <= KILN_MAX_FOLDED;
 }
 
+/* A product must still be able to see that they are quantized. */
+static bool widens_weights(const kiln_value *value) {
+  return kiln_is_map(value, KILN_OP_CAST) && value->dtype == KILN_FLOAT32 && kiln_rank(value) >= 2 &&
+         kiln_is_8_bit_factor(value->inputs[0]->dtype) && !kiln_is_uniform(value->inputs[0], &(kiln_scalar){0});
+}
+
 static bool should_fold(const kiln_value *value) {
-  if (value->tier != KILN_AT_BUILD || !value->input_count || !is_small(value)) return false;
+  if (value->tier != KILN_AT_BUILD || !value->input_count || !is_small(value) || widens_weights(value)) return false;
   /* A broadcast is cheaper to read as it is. */
   if (value->primitive == KILN_VIEW)
     for (int i = 0; i < kiln_rank(value); i++)
@@ -180,6 +186,7 @@ kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
                       .graph = graph,
                       .id = graph->id_limit++};
   memcpy(&value.as, &draft->as, sizeof value.as);
+  if (kiln_is_quantized_product(&value)) value.operand_dtype = value.inputs[0]->dtype;
   if (kiln_is_matrix_work(&value)) value.pin = draft->pin ? draft->pin : graph->pin;
   for (int i = 0; i < value.input_count; i++) {
     KILN_ASSERT(value.inputs[i]->graph == graph && !value.inputs[i]->removed);

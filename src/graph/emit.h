@@ -16,6 +16,11 @@ kiln_value *kiln_intern(kiln_value *value);
 /* The same operation on other inputs, which have the shapes and types of the old ones. */
 kiln_value *kiln_remake(kiln_graph *graph, const kiln_value *value, kiln_value **inputs);
 
+/* kiln_matmul and kiln_conv for factors that need not have the type of their `sums`. */
+kiln_value *kiln_matmul_into(kiln_dtype sums, kiln_value *a, kiln_value *b);
+kiln_value *kiln_conv_into(kiln_dtype sums, kiln_value *x, kiln_value *weights, kiln_window window,
+                           const kiln_size *extent);
+
 /* The bytes that tell apart values of one primitive. Returns how many there are. */
 size_t kiln_value_parameters(const kiln_value *value, const void **out_bytes);
 void kiln_add_origin(kiln_value *value, const kiln_node *node);

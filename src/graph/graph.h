@@ -24,7 +24,9 @@ typedef enum {
               * that fails the run. With an indexed axis of length 0, the result is 0. */
 
   KILN_MATMUL,    /* [.., M, K] x [.., K, N]; the second has the first's leading axes, or none */
-  KILN_CONV,      /* [N, C, spatial..] with [M, C / groups, taps..], over `window`; 2 or 3 spatial axes */
+  KILN_CONV,      /* [N, C, spatial..] with [M, C / groups, taps..], over `window`; 2 or 3 spatial axes.
+                   * The factors of these two have the result's type, unless they are quantized: int8 or uint8 times
+                   * int8 gives int32, and two of float8_e4m3fn give float32. */
   KILN_POOL,      /* SUM or MAX of [N, C, spatial..] over `window`; 2 or 3 spatial axes */
   KILN_ATTENTION, /* (q [.., Q, D], k [.., S, D], v [.., S, E], and perhaps bias [.., Q, S]):
                    * softmax(scale * q k' + bias) v. All have the same leading axes. */
@@ -83,7 +85,6 @@ typedef struct {
   kiln_size pad[KILN_MAX_SPATIAL];
   int groups;         /* CONV */
   kiln_reduction how; /* POOL */
-  int64_t direct; /* CONV: 1 if sums of whole numbers must be exact, which rules out transforms such as Winograd's */
 } kiln_window;
 
 typedef struct kiln_graph kiln_graph;
@@ -220,6 +221,10 @@ static inline bool kiln_is_host_step(const kiln_value *value) {
 }
 static inline bool kiln_is_matrix_work(const kiln_value *value) {
   return value->primitive == KILN_MATMUL || value->primitive == KILN_CONV || value->primitive == KILN_ATTENTION;
+}
+static inline bool kiln_is_quantized_product(const kiln_value *value) {
+  return kiln_is_matrix_work(value) && kiln_is_8_bit_factor(value->inputs[0]->dtype) &&
+         kiln_dtype_bits(value->dtype) == 32;
 }
 static inline int kiln_rank(const kiln_value *value) { return value->shape.rank; }
 /* A negative axis counts from the end. */

@@ -117,6 +117,17 @@ static kiln_scalar bitcast(kiln_scalar value, kiln_dtype from, kiln_dtype to) {
   return value;
 }
 
+static void quantize(kiln_dtype dtype, const kiln_scalar *steps, const kiln_scalar *zero, kiln_scalar *out,
+                     int64_t count) {
+  double low = kiln_scalar_cast(kiln_dtype_lowest(dtype), dtype, KILN_FLOAT64).f,
+         high = kiln_scalar_cast(kiln_dtype_highest(dtype), dtype, KILN_FLOAT64).f;
+  bool whole = !kiln_is_float(dtype);
+  for (int64_t i = 0; i < count; i++) {
+    double sum = (whole ? rint(steps[i].f) : steps[i].f) + zero[i].f;
+    out[i].f = sum < low ? low : sum > high ? high : sum;
+  }
+}
+
 void kiln_op_apply(kiln_op op, kiln_dtype dtype, kiln_dtype operand_dtype, const kiln_scalar *const *operands,
                    kiln_scalar *out, int64_t count) {
   const kiln_scalar *a = operands[0], *b = operands[kiln_op_arity(op) > 1];
@@ -125,6 +136,8 @@ void kiln_op_apply(kiln_op op, kiln_dtype dtype, kiln_dtype operand_dtype, const
     for (int64_t i = 0; i < count; i++) out[i] = a[i];
   } else if (op == KILN_OP_BITCAST) {
     for (int64_t i = 0; i < count; i++) out[i] = bitcast(a[i], operand_dtype, dtype);
+  } else if (op == KILN_OP_QUANTIZE) {
+    quantize(dtype, a, b, out, count);
   } else if (op == KILN_OP_SELECT) {
     for (int64_t i = 0; i < count; i++) out[i] = a[i].u ? b[i] : operands[2][i];
   } else if (kiln_op_compares(op)) {
@@ -135,5 +148,5 @@ void kiln_op_apply(kiln_op op, kiln_dtype dtype, kiln_dtype operand_dtype, const
     uint64_t mask = dtype == KILN_BOOL ? 1 : UINT64_MAX;
     for (int64_t i = 0; i < count; i++) out[i].u = apply_integer(op, a[i], b[i], kind == KILN_KIND_SIGNED) & mask;
   }
-  kiln_scalars_cast(out, op == KILN_OP_CAST ? operand_dtype : dtype, dtype, count);
+  kiln_scalars_cast(out, op == KILN_OP_CAST || op == KILN_OP_QUANTIZE ? operand_dtype : dtype, dtype, count);
 }

@@ -4,11 +4,13 @@
 #include "base/dtype.h"
 
 /* X(constant, name, operand count, operand types). Operands share one type, which is also the result's, except:
- *   comparisons give bool; SELECT takes a bool first; CAST and BITCAST name their result's type.
+ *   comparisons give bool; SELECT takes a bool first; CAST, BITCAST and QUANTIZE name their result's type.
  * Integers wrap. Integer DIV and REM truncate, and give 0 for a divisor of 0. Float REM is fmod. Integer POW with a
  * negative exponent truncates. MIN and MAX pass NaN on. ROUND goes to even. SIGN keeps NaN. AND, OR, XOR and NOT are
  * bitwise on integers and logical on bool. Shifts by the width or more, or by less than 0, shift everything out.
- * CAST is kiln_scalar_cast; BITCAST keeps the bits between types of one width. */
+ * CAST is kiln_scalar_cast; BITCAST keeps the bits between types of one width. QUANTIZE takes a float32 number of
+ * steps and a zero point, and gives an 8-bit float or an integer of up to 16 bits. For an integer it rounds the first
+ * to even before it adds the second. The sum saturates, and NaN becomes the integer 0. */
 #define KILN_SCALAR_OPS(X)             \
   X(CAST, cast, 1, ANY)                \
   X(BITCAST, bitcast, 1, ANY)          \
@@ -54,6 +56,7 @@
   X(XOR, xor, 2, BITS)                 \
   X(SHIFT_LEFT, shift_left, 2, BITS)   \
   X(SHIFT_RIGHT, shift_right, 2, BITS) \
+  X(QUANTIZE, quantize, 2, FLOAT)      \
   X(EQUAL, equal, 2, ANY)              \
   X(LESS, less, 2, ANY)                \
   X(LESS_EQUAL, less_equal, 2, ANY)    \
@@ -68,6 +71,7 @@ int kiln_op_arity(kiln_op op);
 /* Whether the operation is defined on operands of this type. */
 bool kiln_op_accepts(kiln_op op, kiln_dtype dtype);
 static inline bool kiln_op_compares(kiln_op op) { return op >= KILN_OP_EQUAL && op <= KILN_OP_LESS_EQUAL; }
+static inline bool kiln_op_names_type(kiln_op op) { return op <= KILN_OP_BITCAST || op == KILN_OP_QUANTIZE; }
 
 /* The reference meaning, over `count` elements: computed in 64 bits, then rounded or wrapped to `dtype`.
  * `operand_dtype` is the type of the last operand. `out` may be one of the operands. */

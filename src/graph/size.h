@@ -84,5 +84,7 @@ const char *kiln_size_string(kiln_arena *arena, kiln_size a);
  * allocates nor changes the pool, so threads may share a pool that has stopped growing. */
 int kiln_size_table_length(const kiln_size_pool *pool);
 void kiln_size_evaluate(const kiln_size_pool *pool, const int64_t *symbols, int64_t *out_table);
+/* The same, into a new table. */
+int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols);
 /* Constant time. `table` may be NULL for a constant size. */
 int64_t kiln_size_value(kiln_size a, const int64_t *table);

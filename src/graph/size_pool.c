@@ -172,3 +172,9 @@ int64_t kiln_size_typical(kiln_size a) {
               wide_saturate(evaluate_node(pool->nodes.at[i], pool->typical_symbols.at, pool->typical_table.at)));
   return kiln_size_value(a, pool->typical_table.at);
 }
+
+int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols) {
+  int64_t *table = KILN_NEW(arena, int64_t, kiln_size_table_length(pool));
+  kiln_size_evaluate(pool, symbols, table);
+  return table;
+}

@@ -14,7 +14,7 @@ static kiln_sliding read_kernel(kiln_site *site, kiln_value *x, kiln_value *weig
   return sliding;
 }
 
-static kiln_sliding place_kernel(kiln_site *site, kiln_value *x, kiln_value *weights) {
+kiln_sliding kiln_place_kernel(kiln_site *site, kiln_value *x, kiln_value *weights) {
   kiln_sliding sliding = read_kernel(site, x, weights);
   int groups = sliding.window.groups;
   kiln_require_equal(site->graph, kiln_dim(x, 1), kiln_size_times(kiln_dim(weights, 1), groups),
@@ -23,12 +23,6 @@ static kiln_sliding place_kernel(kiln_site *site, kiln_value *x, kiln_value *wei
                       "the output channels must be a multiple of the groups");
   kiln_sliding_place(site->graph, &sliding, x->shape.dims + 2, false);
   return sliding;
-}
-
-kiln_value *kiln_convolve_directly(kiln_site *site, kiln_value *x, kiln_value *weights) {
-  kiln_sliding sliding = place_kernel(site, x, weights);
-  sliding.window.direct = 1;
-  return kiln_conv(x, weights, sliding.window, sliding.extent);
 }
 
 kiln_value *kiln_add_channel_bias(kiln_value *x, kiln_value *bias) {
@@ -40,7 +34,7 @@ kiln_value *kiln_add_channel_bias(kiln_value *x, kiln_value *bias) {
 
 static void lower_conv(kiln_site *site) {
   kiln_value *x = kiln_expect_float(site->inputs[0], "'X'"), *weights = site->inputs[1];
-  kiln_sliding sliding = place_kernel(site, x, weights);
+  kiln_sliding sliding = kiln_place_kernel(site, x, weights);
   site->outputs[0] = kiln_add_channel_bias(kiln_conv(x, weights, sliding.window, sliding.extent), site->inputs[2]);
 }
 
@@ -130,7 +124,7 @@ static void lower_deform_conv(kiln_site *site) {
   kiln_value *x = site->inputs[0], *weights = site->inputs[1], *mask = site->inputs[4];
   kiln_expect_float(x, "'X'");
   kiln_expect_float(site->inputs[2], "'offset'");
-  kiln_sliding sliding = place_kernel(site, x, weights);
+  kiln_sliding sliding = kiln_place_kernel(site, x, weights);
   int rank = sliding.rank;
   kiln_size batch = kiln_dim(x, 0), tap_count = kiln_shape_product(&weights->shape, 2, rank + 2);
   kiln_size groups = kiln_size_of(kiln_attribute_count(site, "offset_group", 1, 1));

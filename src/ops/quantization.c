@@ -6,6 +6,7 @@
 #include "ops/expect.h"
 
 kiln_value *kiln_quantize_steps(kiln_value *steps, kiln_value *zero_point, kiln_dtype dtype) {
+  if (kiln_is_integer(dtype) && kiln_dtype_bits(dtype) <= 16) return kiln_quantize(steps, zero_point, dtype);
   steps = kiln_widen(steps);
   if (zero_point) steps = kiln_add(kiln_unary(KILN_OP_ROUND, steps), kiln_cast(zero_point, steps->dtype));
   return kiln_round_to(steps, dtype);
@@ -15,16 +16,6 @@ kiln_value *kiln_dequantize(kiln_value *x, kiln_value *scale, kiln_value *zero_p
   x = kiln_cast(x, KILN_FLOAT32);
   if (zero_point) x = kiln_sub(x, kiln_cast(zero_point, KILN_FLOAT32));
   return kiln_mul(x, kiln_cast(kiln_expect_float(scale, "a scale"), KILN_FLOAT32));
-}
-
-kiln_value *kiln_without_zero_point(kiln_value *x, kiln_value *zero_point) {
-  if (x->dtype != KILN_INT8 && x->dtype != KILN_UINT8)
-    KILN_REJECT("a factor must be an 8-bit integer, not %s; quantize it", kiln_dtype_name(x->dtype));
-  if (zero_point && zero_point->dtype != x->dtype)
-    KILN_REJECT("a factor is %s, but its zero point is %s; give them one type", kiln_dtype_name(x->dtype),
-                kiln_dtype_name(zero_point->dtype));
-  x = kiln_cast(x, KILN_INT32);
-  return zero_point ? kiln_sub(x, kiln_broadcast(kiln_cast(zero_point, KILN_INT32), &x->shape)) : x;
 }
 
 kiln_value *kiln_per_axis(kiln_value *parameter, const char *name, const kiln_value *x, int64_t axis) {
@@ -52,7 +43,7 @@ kiln_quantized kiln_quantize_to_range(kiln_value *x) {
   kiln_value *range = kiln_sub(kiln_max(kiln_reduce_leading(x, KILN_MAXIMUM, kiln_rank(x)), zero), low);
   range = kiln_select(kiln_equal(range, zero), kiln_like(x, 1), range);
   kiln_value *scale = kiln_div(range, kiln_like(x, UINT8_MAX));
-  kiln_value *zero_point = kiln_round_to(kiln_sub(zero, kiln_div(low, scale)), KILN_UINT8);
+  kiln_value *zero_point = kiln_quantize(kiln_sub(zero, kiln_div(low, scale)), NULL, KILN_UINT8);
   return (kiln_quantized){kiln_quantize_steps(kiln_div(x, scale), zero_point, KILN_UINT8), scale, zero_point};
 }
 
@@ -80,6 +71,10 @@ static void lower_quantize_linear(kiln_site *site) {
   kiln_value *steps = kiln_div(kiln_cast(site->inputs[0], precision), kiln_cast(scale, precision));
   if (!kiln_is_float(dtype)) {
     site->outputs[0] = kiln_quantize_steps(kiln_expect_float(steps, "'precision'"), zero_point, dtype);
+    return;
+  }
+  if (dtype == KILN_FLOAT8_E4M3FN && kiln_attribute_flag(site, "saturate", true)) {
+    site->outputs[0] = kiln_quantize(steps, zero_point, dtype);
     return;
   }
   steps = kiln_widen(steps);

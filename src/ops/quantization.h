@@ -8,8 +8,6 @@
 kiln_value *kiln_quantize_steps(kiln_value *steps, kiln_value *zero_point, kiln_dtype dtype);
 /* Gives float32. */
 kiln_value *kiln_dequantize(kiln_value *x, kiln_value *scale, kiln_value *zero_point);
-/* From 8-bit integers to int32. */
-kiln_value *kiln_without_zero_point(kiln_value *x, kiln_value *zero_point);
 
 /* A scale or zero point for the whole of `x`, or for each place along `axis`, laid out to broadcast. NULL stays NULL.
  */

@@ -1,6 +1,7 @@
-/* Operators that compute on quantized tensors. There are no 8-bit kernels. */
+/* Operators that compute on quantized tensors. */
 #include <string.h>
 
+#include "graph/emit.h"
 #include "ops/arrange.h"
 #include "ops/delegate.h"
 #include "ops/expect.h"
@@ -24,35 +25,23 @@ static kiln_value *requantize(const kiln_site *site, kiln_value *sums, kiln_valu
   return kiln_quantize_steps(kiln_mul(as_float(sums), factor), zero_point, zero_point ? zero_point->dtype : dtype);
 }
 
-/* ---- Exact sums of products, on the float kernels */
-
-typedef kiln_value *product_function(kiln_site *site, kiln_value *a, kiln_value *b);
-
-/* Both factors are int32 from -255 to 255, and each sum has `depth` terms. A float32 sum is exact up to 2^24, so `b` is
- * cut into as many digits as keep the sums below that, and each digit gets a product of its own. */
-static kiln_value *exact_product(kiln_site *site, product_function *multiply, kiln_value *a, kiln_value *b,
-                                 kiln_size depth) {
-  enum { LEAST_DIGIT_BITS = 2 };
-  int bits = 8;
-  while (bits >= LEAST_DIGIT_BITS && kiln_size_most(depth) > (1 << (24 - bits)) / UINT8_MAX) bits--;
-  if (bits < LEAST_DIGIT_BITS) return multiply(site, a, b);
-
-  kiln_value *total = NULL, *base = kiln_like(b, 1 << bits);
-  for (int shift = 0; shift < 8; shift += bits, b = kiln_div(b, base)) {
-    kiln_value *digit = shift + bits < 8 ? kiln_binary(KILN_OP_REM, b, base) : b;
-    kiln_value *sums = kiln_cast(multiply(site, as_float(a), as_float(digit)), KILN_INT32);
-    total = total ? kiln_add(total, kiln_mul(sums, kiln_like(sums, 1 << shift))) : sums;
-  }
-  return total;
+static kiln_factor integer_factor(kiln_value *x, kiln_value *zero_point) {
+  if (!kiln_is_byte(x->dtype))
+    KILN_REJECT("a factor must be an 8-bit integer, not %s; quantize it", kiln_dtype_name(x->dtype));
+  if (zero_point && zero_point->dtype != x->dtype)
+    KILN_REJECT("a factor is %s, but its zero point is %s; give them one type", kiln_dtype_name(x->dtype),
+                kiln_dtype_name(zero_point->dtype));
+  return (kiln_factor){x, zero_point ? kiln_broadcast(zero_point, &x->shape) : NULL};
 }
 
 /* ---- Convolution */
 
 static kiln_value *integer_convolution(kiln_site *site, kiln_value *x, kiln_value *x_zero, kiln_value *weights,
                                        kiln_value *weights_zero) {
-  weights = kiln_without_zero_point(weights, kiln_per_axis(weights_zero, "w_zero_point", weights, 0));
-  kiln_size depth = kiln_shape_product(&weights->shape, 1, kiln_rank(weights));
-  return exact_product(site, kiln_convolve_directly, kiln_without_zero_point(x, per_tensor(x_zero)), weights, depth);
+  kiln_sliding sliding = kiln_place_kernel(site, x, weights);
+  return kiln_quantized_conv(integer_factor(x, per_tensor(x_zero)),
+                             integer_factor(weights, kiln_per_axis(weights_zero, "w_zero_point", weights, 0)),
+                             sliding.window, sliding.extent);
 }
 
 static void lower_conv_integer(kiln_site *site) {
@@ -74,12 +63,21 @@ static kiln_value *per_row(kiln_value *x) {
   return kiln_size_is(kiln_dim(x, 0), 1) ? per_tensor(x) : kiln_insert_axis(x, 1);
 }
 
-static kiln_value *matmul(kiln_site *site, kiln_value *a, kiln_value *b) { return KILN_DELEGATE(site, "MatMul", a, b); }
+static bool is_level_along(const kiln_value *x, int axis) {
+  return !x || kiln_axis_in(kiln_repeating_axes(x), kiln_rank(x) + axis);
+}
 
-static kiln_value *integer_product(kiln_site *site, kiln_quantized a, kiln_quantized b) {
-  kiln_size depth = kiln_dim(kiln_expect_least_rank(a.data, 1, "the first factor"), -1);
-  return exact_product(site, matmul, kiln_without_zero_point(a.data, per_row(a.zero_point)),
-                       kiln_without_zero_point(b.data, b.zero_point), depth);
+/* As for MatMul, a vector is a row on the left and a column on the right, and the result lacks that axis. */
+static kiln_value *integer_product(kiln_quantized a, kiln_quantized b) {
+  bool row = kiln_rank(kiln_expect_least_rank(a.data, 1, "the first factor")) == 1,
+       column = kiln_rank(kiln_expect_least_rank(b.data, 1, "the second factor")) == 1;
+  kiln_factor left = integer_factor(row ? kiln_place_at(a.data, 1, 2) : a.data, per_row(a.zero_point)),
+              right = integer_factor(column ? kiln_place_at(b.data, 0, 2) : b.data, b.zero_point);
+  if (!is_level_along(left.zero_point, -1) || !is_level_along(right.zero_point, -2))
+    KILN_REJECT("a zero point changes along the inner axis; give one for each row of A, or column of B");
+  kiln_value *sums = kiln_quantized_matmul(left, right);
+  int rank = kiln_rank(sums);
+  return kiln_squeeze(sums, (row ? kiln_axis_bit(rank - 2) : 0) | (column ? kiln_axis_bit(rank - 1) : 0));
 }
 
 static kiln_value *product_scale(kiln_quantized a, kiln_quantized b) {
@@ -92,15 +90,14 @@ static kiln_quantized quantized_inputs(const kiln_site *site, int data, int scal
 
 static void lower_matmul_integer(kiln_site *site) {
   kiln_value **in = site->inputs;
-  site->outputs[0] = integer_product(site, (kiln_quantized){in[0], NULL, in[2]}, (kiln_quantized){in[1], NULL, in[3]});
+  site->outputs[0] = integer_product((kiln_quantized){in[0], NULL, in[2]}, (kiln_quantized){in[1], NULL, in[3]});
 }
 
 static void lower_qlinear_matmul(kiln_site *site) {
   kiln_quantized a = quantized_inputs(site, 0, 1, 2), b = quantized_inputs(site, 3, 4, 5);
-  site->outputs[0] = requantize(site, integer_product(site, a, b), product_scale(a, b), 6, a.data->dtype);
+  site->outputs[0] = requantize(site, integer_product(a, b), product_scale(a, b), 6, a.data->dtype);
 }
 
-/* The result is real anyway, so the sums may round: one product will do. */
 static kiln_value *real_product(kiln_site *site, kiln_quantized a, kiln_quantized b, kiln_value *bias) {
   kiln_value *y = KILN_DELEGATE(site, "MatMul", kiln_dequantize(a.data, per_row(a.scale), per_row(a.zero_point)),
                                 kiln_dequantize(b.data, b.scale, b.zero_point));
@@ -123,7 +120,7 @@ static void lower_qgemm(kiln_site *site) {
   kiln_expect_rank(b.data, 2, "'B'");
   if (kiln_attribute_int(site, "transA", 0)) a.data = kiln_swap_axes(a.data, 0, 1);
   if (kiln_attribute_int(site, "transB", 0)) b.data = kiln_swap_axes(b.data, 0, 1);
-  kiln_value *sums = integer_product(site, a, b), *scale = product_scale(a, b);
+  kiln_value *sums = integer_product(a, b), *scale = product_scale(a, b);
   if (site->inputs[6]) sums = kiln_add(sums, kiln_broadcast(site->inputs[6], &sums->shape));
   scale = kiln_mul(scale, kiln_like(scale, kiln_attribute_float(site, "alpha", 1)));
   site->outputs[0] =
@@ -235,24 +232,23 @@ static void lower_gather_block_quantized(kiln_site *site) {
   site->outputs[0] = kiln_gather(kiln_cast(table, scales->dtype), gather_axis, site->inputs[1], true);
 }
 
-static const char on_floats[] = "Exact, but on the float kernels: no faster than the unquantized model.";
 static const char expanded[] = "The weights are expanded to floats when the engine is loaded.";
 
 const kiln_operator kiln_quantized_operators[] = {
-    {"ConvInteger", 2, 4, lower_conv_integer, .limits = on_floats},
-    {"DynamicQuantizeMatMul", 3, 5, lower_dynamic_quantize_matmul, .domain = KILN_MICROSOFT, .limits = expanded},
+    {"ConvInteger", 2, 4, lower_conv_integer},
+    {"DynamicQuantizeMatMul", 3, 5, lower_dynamic_quantize_matmul, .domain = KILN_MICROSOFT},
     {"GatherBlockQuantized", 3, 4, lower_gather_block_quantized, .domain = KILN_MICROSOFT, .limits = expanded},
-    {"MatMulInteger", 2, 4, lower_matmul_integer, .limits = on_floats},
-    {"MatMulIntegerToFloat", 4, 7, lower_matmul_integer_to_float, .domain = KILN_MICROSOFT, .limits = expanded},
+    {"MatMulInteger", 2, 4, lower_matmul_integer},
+    {"MatMulIntegerToFloat", 4, 7, lower_matmul_integer_to_float, .domain = KILN_MICROSOFT},
     {"MatMulNBits", 3, 6, lower_matmul_n_bits, .domain = KILN_MICROSOFT, .limits = expanded},
-    {"QGemm", 6, 9, lower_qgemm, .domain = KILN_MICROSOFT, .limits = on_floats},
+    {"QGemm", 6, 9, lower_qgemm, .domain = KILN_MICROSOFT},
     {"QLinearAdd", 2, 8, lower_qlinear_binary, .domain = KILN_MICROSOFT},
     {"QLinearAveragePool", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearConcat", 5, KILN_VARIADIC, lower_qlinear_concat, .domain = KILN_MICROSOFT},
-    {"QLinearConv", 8, 9, lower_qlinear_conv, .limits = on_floats},
+    {"QLinearConv", 8, 9, lower_qlinear_conv},
     {"QLinearGlobalAveragePool", 5, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearLeakyRelu", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
-    {"QLinearMatMul", 8, 8, lower_qlinear_matmul, .limits = on_floats},
+    {"QLinearMatMul", 8, 8, lower_qlinear_matmul},
     {"QLinearMul", 2, 8, lower_qlinear_binary, .domain = KILN_MICROSOFT},
     {"QLinearSigmoid", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},
     {"QLinearSoftmax", 2, 5, lower_qlinear_softmax, .domain = KILN_MICROSOFT},

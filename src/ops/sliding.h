@@ -31,7 +31,7 @@ kiln_value *kiln_window_starts(kiln_graph *graph, const kiln_sliding *sliding, i
 /* How far each tap is from the window's start. */
 kiln_value *kiln_window_offsets(kiln_graph *graph, const kiln_sliding *sliding, int axis);
 
-/* Conv without its bias, from the attributes of `site`, and with `direct` set. */
-kiln_value *kiln_convolve_directly(kiln_site *site, kiln_value *x, kiln_value *weights);
+/* The window of a Conv, from the attributes of `site`. */
+kiln_sliding kiln_place_kernel(kiln_site *site, kiln_value *x, kiln_value *weights);
 /* Adds one number for each channel; `bias` may be NULL. */
 kiln_value *kiln_add_channel_bias(kiln_value *x, kiln_value *bias);

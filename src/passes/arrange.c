@@ -3,11 +3,6 @@
 
 enum { SEARCH_DEPTH = 6, MOST_PARTS = 8 };
 
-static kiln_value *map_like(const kiln_value *map, kiln_value **operands) {
-  if (map->as.op == KILN_OP_CAST) return kiln_cast(operands[0], map->dtype);
-  return map->as.op == KILN_OP_BITCAST ? kiln_bitcast(operands[0], map->dtype) : kiln_map(map->as.op, operands);
-}
-
 /* ---- BatchNorm and its kin. Only float32 is rearranged, where the difference in rounding is far below any tolerance.
  */
 
@@ -17,7 +12,8 @@ static bool is_channel_constant(const kiln_value *x) {
 }
 
 static bool is_private_conv(const kiln_value *x) {
-  return x->primitive == KILN_CONV && x->uses == 1 && x->inputs[1]->tier == KILN_AT_BUILD;
+  return x->primitive == KILN_CONV && !kiln_is_quantized_product(x) && x->uses == 1 &&
+         x->inputs[1]->tier == KILN_AT_BUILD;
 }
 
 /* (conv(x, w) + b) * s = conv(x, w * s) + b * s, with or without b. */
@@ -64,7 +60,7 @@ static kiln_value *map_each_part(kiln_value *value, const kiln_pass_options *opt
     kiln_size length = kiln_dim(whole->inputs[p], axis);
     for (int i = 0; i < value->input_count; i++)
       operands[i] = value->inputs[i] == whole ? whole->inputs[p] : kiln_slice(value->inputs[i], axis, start, length);
-    parts[p] = map_like(value, operands);
+    parts[p] = kiln_map_like(value, operands);
     start = kiln_size_add(start, length);
   }
   return kiln_concat(whole->input_count, parts, axis);
@@ -126,7 +122,7 @@ static kiln_value *hoist_above_view(kiln_value *value, const kiln_pass_options *
     operands[i] = undo_view(view, value->inputs[i]);
     if (!operands[i]) return NULL;
   }
-  return kiln_review(view, map_like(value, operands));
+  return kiln_review(view, kiln_map_like(value, operands));
 }
 
 /* ---- Rotary embeddings, which swap the halves or the pairs of a tensor and negate one side */
@@ -193,7 +189,7 @@ static kiln_value *hoist_above_reshape(kiln_value *value, const kiln_pass_option
       operands[k] = undo_view(reshape, value->inputs[k]);
       if (!operands[k] || operands[k]->primitive == KILN_RESHAPE) return NULL;
     }
-    return kiln_review(reshape, map_like(value, operands));
+    return kiln_review(reshape, kiln_map_like(value, operands));
   }
   return NULL;
 }

@@ -101,7 +101,7 @@ static kiln_value *fuse(const kiln_value *mix, kiln_value *weights, kiln_value *
 
 static kiln_value *recognise_attention(kiln_value *value, const kiln_pass_options *options) {
   kiln_value *a = value->inputs[0], *b = value->inputs[1];
-  if (!kiln_is_fusable_anchor(value)) return NULL;
+  if (!kiln_is_fusable_anchor(value) || kiln_is_quantized_product(value)) return NULL;
   kiln_value *fused = fuse(value, a, b, options);
   /* v p' is (p v')'. */
   if (!fused && b->primitive == KILN_VIEW && b->uses == 1 && transposed(b) == b->inputs[0]) {

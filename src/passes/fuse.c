@@ -78,7 +78,27 @@ static bool is_only_mapped_elsewhere(const fuser *f, const kiln_value *value) {
          kiln_size_same(kiln_shape_count(&view->shape), kiln_shape_count(&value->shape));
 }
 
+static bool applies_constant(const kiln_value *value) {
+  return (kiln_is_map(value, KILN_OP_SUB) || kiln_is_map(value, KILN_OP_MUL)) &&
+         kiln_view_root(value->inputs[1])->tier == KILN_AT_BUILD;
+}
+
+/* Whether only the expressions of later groups read the value, perhaps after shifting and scaling it. */
+static bool is_mapped_later(const fuser *f, const kiln_value *value, int depth) {
+  const kiln_values *readers = &f->fusion[value->id].readers;
+  KILN_EACH(reader, *readers) {
+    bool later = f->facts[(*reader)->id].latest > f->facts[value->id].latest;
+    if (later ? (*reader)->primitive != KILN_MAP && !kiln_has_prologue(*reader)
+              : !depth || !applies_constant(*reader) || !is_mapped_later(f, *reader, depth - 1))
+      return false;
+  }
+  return readers->count == value->uses;
+}
+
 static void try_joining(fuser *f, kiln_value *value) {
+  /* A quantized tensor travels in 8 bits, and its readers expand it. */
+  if (kiln_is_map(value, KILN_OP_CAST) && kiln_is_8_bit_factor(value->inputs[0]->dtype) && is_mapped_later(f, value, 2))
+    return;
   int latest = f->facts[value->id].latest;
   const kiln_value *leader = NULL;
   for (int i = 0; i < value->input_count; i++) {
@@ -96,7 +116,11 @@ static void try_joining(fuser *f, kiln_value *value) {
 
 static void find_late_size(kiln_size size, void *found) { *(bool *)found |= kiln_size_last_late(size) >= 0; }
 
-static void form_epilogues(fuser *f, kiln_graph *graph) {
+static bool anchors(const fuser *f, const kiln_value *value) {
+  return value->primitive >= (f->options->reference ? KILN_MAP : KILN_MATMUL) && value->primitive <= KILN_SUPPRESS;
+}
+
+static void find_latest(fuser *f, kiln_graph *graph) {
   int position = 0, last_host_step = -1;
   for (kiln_value *value = graph->first; value; value = value->next) {
     facts *own = &f->facts[value->id];
@@ -107,12 +131,17 @@ static void form_epilogues(fuser *f, kiln_graph *graph) {
     if (value->tier == KILN_AT_BUILD) continue;
     for (int i = 0; i < value->input_count; i++)
       own->latest = KILN_MAX(own->latest, f->facts[value->inputs[i]->id].latest);
-    bool anchors =
-        value->primitive >= (f->options->reference ? KILN_MAP : KILN_MATMUL) && value->primitive <= KILN_SUPPRESS;
-    if (kiln_is_host_step(value)) own->latest = last_host_step = value->position;
-    if (anchors) own->latest = value->position;
-    if (anchors) add_member(f, value, value);
-    else if (is_pointwise(value) && own->latest >= 0) try_joining(f, value);
+    if (kiln_is_host_step(value)) last_host_step = value->position;
+    if (kiln_is_host_step(value) || anchors(f, value)) own->latest = value->position;
+  }
+}
+
+static void form_epilogues(fuser *f, kiln_graph *graph) {
+  find_latest(f, graph);
+  for (kiln_value *value = graph->first; value; value = value->next) {
+    if (value->tier == KILN_AT_BUILD) continue;
+    if (anchors(f, value)) add_member(f, value, value);
+    else if (is_pointwise(value) && f->facts[value->id].latest >= 0) try_joining(f, value);
   }
 }
 

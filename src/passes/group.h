@@ -51,7 +51,8 @@ enum { KILN_MAX_INSTRUCTIONS = 256, KILN_MAX_ACCESSES = 64 };
  *
  *   map    No anchor. The epilogue does everything.
  *   fused  MATMUL, CONV, POOL, ATTENTION, REDUCE, SOFTMAX or NORM on floats of up to 32 bits, except ARGMAX and
- *          ARGMIN. The epilogue's domain is the anchor's shape. REDUCE, SOFTMAX and NORM read their input from the last
+ *          ARGMIN; also quantized products, and POOL for the maximum of 8-bit integers. The
+ *          epilogue's domain is the anchor's shape. REDUCE, SOFTMAX and NORM read their input from the last
  *          instruction of the prologue; the others from the first accesses, one for each input of the anchor.
  *   plain  Any other anchor, with no expressions. The accesses are its inputs, then its result.
  *
@@ -60,7 +61,8 @@ enum { KILN_MAX_INSTRUCTIONS = 256, KILN_MAX_ACCESSES = 64 };
  *   CONV, POOL the input's channels, unless there are KILN_FEW_CHANNELS or fewer, as in an image.
  *   ATTENTION  the last axis of q, k and v; constant or not. The bias may have any strides.
  * Constant first factors and inputs obey the same rule. On the CPU those accesses are all float32. On a GPU the factors
- * are stored as the anchor's `operand_dtype`, except that an image with few channels may be any float.
+ * are stored as the anchor's `operand_dtype`, except that an image with few channels may be any float. On either,
+ * 8-bit factors and inputs are stored in their own type.
  * An epilogue may have any strides, though layouts are chosen so that its stores usually run along N or the channels.
  */
 typedef struct {

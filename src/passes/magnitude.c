@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "graph/reference.h"
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 #define FLOAT16_LARGEST 65504.0
 #define FLOAT16_LEAST_NORMAL 0x1p-14
@@ -81,7 +81,7 @@ static double least_in(const kiln_value *divisor, double otherwise) {
 
 /* ---- Maps */
 
-static const kiln_magnitude bounded = {1, 0}, ordinary = {1, 1};
+static const kiln_magnitude bounded = {1, 0}, ordinary = {1, 1}, quantized_sums = {128 * 128, 1};
 
 static kiln_magnitude larger(kiln_magnitude a, kiln_magnitude b) {
   return (kiln_magnitude){fmax(a.size, b.size), fmax(a.growth, b.growth)};
@@ -154,7 +154,9 @@ static kiln_magnitude estimate_map(const kiln_value *value, const kiln_magnitude
   case KILN_OP_EXPM1:
   case KILN_OP_SINH:
   case KILN_OP_COSH: return exponential(x[0]);
-  case KILN_OP_CAST: return converted(value->inputs[0]->dtype, x[0]);
+  case KILN_OP_CAST:
+    return kiln_is_integer_sum(value->inputs[0]) ? quantized_sums : converted(value->inputs[0]->dtype, x[0]);
+  case KILN_OP_QUANTIZE: return (kiln_magnitude){kiln_dtype_highest(value->dtype).f, 0};
   case KILN_OP_LOG:
   case KILN_OP_LOG1P:
   case KILN_OP_BITCAST: return ordinary;
@@ -216,7 +218,7 @@ static kiln_magnitude estimate(kiln_arena *arena, const kiln_value *value, kiln_
   switch (value->primitive) {
   case KILN_MAP: return estimate_map(value, x);
   case KILN_MATMUL:
-  case KILN_CONV: return estimate_product(value, x, known);
+  case KILN_CONV: return kiln_is_quantized_product(value) ? quantized_sums : estimate_product(value, x, known);
   case KILN_ATTENTION: return x[2];
   case KILN_CONCAT:
   case KILN_SCATTER: return largest;

@@ -8,8 +8,15 @@ typedef struct {
   /* A launch costs more than some repeated arithmetic, 16-bit floats are stored as such, and attention is fused only
    * where tensor cores can take it. */
   bool gpu;
-  bool reference; /* nothing is rewritten or fused */
+  bool reference;               /* nothing is rewritten or fused */
+  bool float8;                  /* The device multiplies float8_e4m3fn. */
+  const int64_t *usual_symbols; /* of the shape to be fastest at, or NULL */
 } kiln_pass_options;
+
+/* The 16-bit type that a precision asks for, or 0. */
+static inline kiln_dtype kiln_half_of(kiln_precision precision) {
+  return precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : precision == KILN_PRECISION_BF16 ? KILN_BFLOAT16 : 0;
+}
 
 void kiln_optimize(kiln_graph *graph, const kiln_pass_options *options);
 

@@ -6,6 +6,7 @@
 
 static const kiln_pin as_typed = {0, "the model's type"}, as_float16 = {KILN_FLOAT16, "its factors are safe to round"},
                       as_bfloat16 = {KILN_BFLOAT16, "its factors are safe to round"},
+                      quantized = {0, "its factors are quantized"},
                       per_shape = {KILN_FLOAT32, "it is computed once for each shape"},
                       no_layer = {KILN_FLOAT32, "it sums or transforms, and is no layer"},
                       integral = {KILN_FLOAT32, "a factor comes from integers or shapes"},
@@ -59,14 +60,14 @@ static kiln_value *spell_out_wide_attention(kiln_value *value, void *user) {
 }
 
 void kiln_assign_precision(kiln_graph *graph, const kiln_pass_options *options) {
-  static const kiln_dtype halves[] = {[KILN_PRECISION_FP16] = KILN_FLOAT16, [KILN_PRECISION_BF16] = KILN_BFLOAT16};
   kiln_arena *scratch = kiln_arena_create(graph->arena);
-  analysis a = {scratch, graph, halves[options->precision], kiln_find_traits(scratch, graph)};
+  analysis a = {scratch, graph, kiln_half_of(options->precision), kiln_find_traits(scratch, graph)};
   bool wide_attention = false;
   for (kiln_value *value = graph->first; value; value = value->next) {
     /* Constants, shapes, integers and float64 are exact under any rule. */
     if (value->tier != KILN_PER_RUN || !kiln_is_fusable_anchor(value)) value->pin = NULL;
     if (!kiln_is_matrix_work(value) || value->tier == KILN_AT_BUILD) continue;
+    if (kiln_is_quantized_product(value)) value->pin = &quantized;
     if (!value->pin) value->pin = decide(&a, value);
     wide_attention |= value->primitive == KILN_ATTENTION && value->pin->precision == KILN_FLOAT32;
   }

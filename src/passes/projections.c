@@ -15,6 +15,7 @@ typedef struct {
 
 static bool is_projection(const kiln_value *x) {
   if (x->primitive != KILN_MATMUL || !kiln_is_fusable_anchor(x) || x->tier != KILN_PER_RUN || x->pin) return false;
+  if (kiln_is_quantized_product(x)) return false;
   return x->inputs[1]->tier == KILN_AT_BUILD && kiln_rank(x->inputs[1]) == 2 && kiln_dim(x, -1).constant % 8 == 0;
 }
 

@@ -37,9 +37,7 @@ static void release(kiln_value *value, kiln_value *heir) {
 /* Gives the builder another look at a value whose inputs have changed. */
 static kiln_value *rebuild(kiln_value *value) {
   if (kiln_is_view(value)) return kiln_review(value, value->inputs[0]);
-  if (value->primitive != KILN_MAP) return value;
-  if (value->as.op == KILN_OP_CAST) return kiln_cast(value->inputs[0], value->dtype);
-  return value->as.op == KILN_OP_BITCAST ? value : kiln_map(value->as.op, value->inputs);
+  return value->primitive != KILN_MAP || value->as.op == KILN_OP_BITCAST ? value : kiln_map_like(value, value->inputs);
 }
 
 static kiln_value *find_replacement(kiln_value *value, kiln_value *(*visit)(kiln_value *, void *), void *user) {

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "passes/rewrite.h"
+#include "passes/quantized.h"
 
 typedef struct {
   const kiln_pass_options *options;
@@ -75,6 +75,16 @@ static void store_narrow(const planner *p, kiln_value *value, kiln_dtype half) {
     for (int i = 0; i < value->input_count; i++) store_narrow(p, kiln_view_root(value->inputs[i]), half);
 }
 
+/* What is quantized for one reader may be kept in 16 bits for the others, such as a residual sum. The scale tells its
+ * range, within a margin for what was clipped. */
+static void narrow_source(const planner *p, const kiln_value *value) {
+  kiln_dtype half = kiln_half_of(p->options->precision);
+  kiln_quantization q;
+  if (!half || !kiln_match_quantization(value, &q) || kiln_dtype_bits(value->dtype) > 8) return;
+  bool fits = half == KILN_BFLOAT16 || (q.scale >= 0x1p-14 && q.scale <= 2);
+  if (fits && p->traits[kiln_view_root(q.source)->id].learned) store_narrow(p, kiln_view_root(q.source), half);
+}
+
 static kiln_value *rounded(kiln_value *x, kiln_dtype half) {
   if (kiln_is_view(x)) return kiln_review(x, rounded(x->inputs[0], half));
   return kiln_is_map(x, KILN_OP_CAST) && x->inputs[0]->dtype == half ? x->inputs[0] : kiln_cast(x, half);
@@ -104,6 +114,7 @@ void kiln_assign_storage(kiln_arena *scratch, kiln_graph *graph, const kiln_pass
   for (kiln_value *value = graph->first; value; value = value->next)
     for (int i = 0; kiln_is_half(factor_dtype(value)) && i < kiln_factor_count(value); i++)
       store_narrow(&p, kiln_view_root(value->inputs[i]), factor_dtype(value));
+  for (kiln_value *value = graph->first; value; value = value->next) narrow_source(&p, value);
   for (kiln_value *value = graph->first; value; value = value->next)
     if (factor_dtype(value)) convert_factors(&p, value);
   for (kiln_value *value = graph->first; value; value = value->next)

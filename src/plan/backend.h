@@ -25,6 +25,7 @@ typedef struct {
   bool offline; /* It only compiles: see KILN_OPTION_GPU_ARCH. */
   kiln_threads *threads;
   const char *kind; /* Devices of one kind are fastest with the same kernels. NULL if the backend is not tuned. */
+  bool float8;      /* It multiplies float8_e4m3fn. */
 } kiln_device;
 
 typedef struct {

@@ -20,6 +20,7 @@ kiln_need kiln_need_of(const kiln_scheduler *s, const kiln_value *reader, int in
   if (image) need.unit_axis = few_channels ? -1 : 1;
   else if (reader->primitive == KILN_ATTENTION ? !bias : !input) need.unit_axis = kiln_rank(x) - 1;
 
+  if (kiln_is_8_bit_factor(x->dtype)) return need;
   if (!s->options->gpu) need.dtype = KILN_FLOAT32;
   else if (reader->primitive != KILN_POOL && !few_channels && !bias) need.dtype = reader->operand_dtype;
   return need;

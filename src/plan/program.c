@@ -24,12 +24,6 @@ typedef struct {
   uint64_t *shape_keys; /* a hash of all the problems at each shape */
 } builder;
 
-int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols) {
-  int64_t *table = KILN_NEW(arena, int64_t, kiln_size_table_length(pool));
-  kiln_size_evaluate(pool, symbols, table);
-  return table;
-}
-
 int kiln_program_find_shape(const kiln_program *program, const int64_t *symbols) {
   const kiln_size_pool *pool = program->graph->sizes;
   for (int shape = 0; shape < program->request.shapes.count; shape++) {
@@ -244,7 +238,8 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
   kiln_program *program = KILN_NEW(arena, kiln_program, 1);
   *program = (kiln_program){*request, graph, .branches = KILN_NEW(arena, bool, request->shapes.count)};
   kiln_progress(request->reporter, "Optimizing", 0, 1);
-  kiln_optimize(graph, &request->passes);
+  if (request->shapes.count) program->request.passes.usual_symbols = request->shapes.at[0];
+  kiln_optimize(graph, &program->request.passes);
   program->schedule = kiln_schedule_create(arena, graph, &request->passes);
   kiln_progress(request->reporter, "Optimizing", 1, 1);
 

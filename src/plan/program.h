@@ -40,8 +40,6 @@ typedef struct {
 /* Optimizes the graph in place, and compiles it. Unless the device is offline, the result is ready to run. */
 kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const kiln_program_request *request);
 
-/* The evaluated size table, in the arena. */
-int64_t *kiln_evaluate_sizes(kiln_arena *arena, const kiln_size_pool *pool, const int64_t *symbols);
 /* The number of the prepared shape that these symbols spell, or -1. */
 int kiln_program_find_shape(const kiln_program *program, const int64_t *symbols);
 kiln_kernel *kiln_prepare_candidate(kiln_workshop *shop, const kiln_problem *problem, const kiln_candidate *candidate);

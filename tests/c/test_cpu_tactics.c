@@ -136,8 +136,8 @@ static int emit_tree(trial *t, kiln_expression *e, kiln_dtype dtype, int depth) 
   do
     node.op = one_in(t, 3) ? PICK(t, KILN_OP_CAST, KILN_OP_ADD, KILN_OP_MUL, KILN_OP_MIN, KILN_OP_MAX)
                            : below(t, KILN_OP_COUNT);
-  while (!is_exact(node.op) || !kiln_op_accepts(node.op, dtype) || (kiln_op_compares(node.op) && dtype != KILN_BOOL) ||
-         (node.op == KILN_OP_BITCAST && dtype != KILN_FLOAT32));
+  while (!is_exact(node.op) || node.op == KILN_OP_QUANTIZE || !kiln_op_accepts(node.op, dtype) ||
+         (kiln_op_compares(node.op) && dtype != KILN_BOOL) || (node.op == KILN_OP_BITCAST && dtype != KILN_FLOAT32));
   kiln_dtype from = node.op == KILN_OP_CAST || kiln_op_compares(node.op) ? random_dtype(t) : dtype;
   if (node.op == KILN_OP_BITCAST) from = KILN_INT32;
   node.operand_count = kiln_op_arity(node.op);

@@ -1,5 +1,5 @@
-// Any product or convolution, one result for each thread. It serves what tensor cores cannot: integers, float64, and
-// groups of a few channels.
+// Any product or convolution, one result for each thread. It serves what tensor cores cannot: wide integers, float64,
+// and groups of a few channels.
 //
 // Parameters: BATCH, ROWS, COLUMNS, THREADS, TYPE, A_TYPE, B_TYPE, and the functions b_offset and b_depth_offset.
 //   a product       DEPTH, a_offset, A_DEPTH_PITCH

@@ -1,17 +1,18 @@
-// Matrix products, and convolutions as products whose first factor is gathered from the image. Sums are float32.
+// Matrix products, and convolutions as products whose first factor is gathered from the image.
 //
 // For each of BATCH problems, [ROWS, DEPTH] times [COLUMNS, DEPTH]'. A block computes tiles of BM by BN. Its warps are,
 // in order: those that multiply, one that loads packed weights, and those that load anything else.
 //
 // Parameters: BATCH, ROWS, COLUMNS, DEPTH; TYPE (of the factors as they are multiplied), A_TYPE, B_TYPE (as stored);
-//   BM, BN, WARPS_M, WARPS_N, MATH, STAGES, A_LOADER, B_LOADER, SHARED_BYTES, BLOCKS_PER_SM
-//   SLICES         how many 32-byte quarters of a step hold anything
-//   SPLIT          blocks of a cluster that share the depth
-//   PERSISTENT     a block takes many tiles, so that loading one overlaps the epilogue of the one before
-//   REUSES_STAGES  unless all steps fit in the ring at once
-//   FETCHES_EARLY  the epilogue's inputs fit in registers beside the sums, and are asked for before multiplying
+//   SUM_TYPE, SUM_CONSTRAINT (for asm); BM, BN, WARPS_M, WARPS_N, MATH, STAGES, A_LOADER, B_LOADER, SHARED_BYTES,
+//   BLOCKS_PER_SM A_SPAN         the bytes of a row that the copy engine brings at once: 128, or fewer if a pixel has
+//   fewer SLICES         how many 32-byte quarters of a step hold anything SPLIT          blocks of a cluster that
+//   share the depth PERSISTENT     a block takes many tiles, so that loading one overlaps the epilogue of the one
+//   before REUSES_STAGES  unless all steps fit in the ring at once FETCHES_EARLY  which of the epilogue's inputs fit in
+//   registers beside the sums, and are asked for before
+//                  multiplying
 //   PAIRED         the two blocks of a cluster take tiles above each other, and each loads half the weights for both
-//   LANE_COLUMNS   4, or 8 so that 16-bit results are stored 16 bytes at a time
+//   LANE_COLUMNS   4, or 8 so that narrow results fill whole sectors
 //   VECTOR         as many, or fewer if the epilogue's accesses do not allow that
 //   WINDOWED       with the parameters of window.cuh, GROUP_CHANNELS and CHANNELS_FIRST; or else a_offset,
 //   A_DEPTH_PITCH GROUPED        the batch is the groups of a convolution
@@ -22,7 +23,7 @@ constexpr int WARP_PIECES = PIECES / MATH_WARPS;
 constexpr int OWN_PIECES = SPLIT == 1 ? WARP_PIECES : (MOST_OWNED + MATH_WARPS - 1) / MATH_WARPS;
 
 struct lane_sums {
-  float at[LANE_COLUMNS];
+  sum_t at[LANE_COLUMNS];
 };
 
 // A lane's part of a piece.
@@ -42,8 +43,8 @@ struct strip {
     return (SPLIT == 1 && COLUMNS_FILL_TILES) || n + v < COLUMNS;
   }
 
-  METHOD void fetch(const parameters &P, const tile &t) {
-    UNROLL for (int v = 0; v < LANE_COLUMNS; v += VECTOR) epilogue::fetch(
+  template <int WHICH> METHOD void fetch(const parameters &P, const tile &t) {
+    UNROLL for (int v = 0; v < LANE_COLUMNS; v += VECTOR) epilogue::fetch<WHICH>(
         P, t.z, has_row(P) ? m : 0, (GROUPED ? t.z * COLUMNS : 0) + (has_column(P, v) ? n + v : 0), inputs[v / VECTOR]);
   }
   METHOD void finish(const parameters &P, const tile &t, lane_sums sums) const {
@@ -66,9 +67,12 @@ INLINE void push_sums(const accumulators &sums, u32 base, u32 warp, u32 lane) {
   UNROLL for (int p = 0; p < WARP_PIECES; p++) {
     u32 number = p * MATH_WARPS + warp, owner = number % SPLIT, slot = split_rank() * MOST_OWNED + number / SPLIT;
     lane_sums piece = piece_of(sums, p);
-    UNROLL for (int c = 0; c < LANE_COLUMNS; c += 4) push_4_floats(
-        in_block(base + SUMS_AT + slot * PIECE_BYTES + c * 128 + lane * 16, owner),
-        make_float4(piece.at[c], piece.at[c + 1], piece.at[c + 2], piece.at[c + 3]), in_block(base + SUMMED_AT, owner));
+    UNROLL for (int c = 0; c < LANE_COLUMNS; c += 4) {
+      words<4> bits;
+      UNROLL for (int e = 0; e < 4; e++) bits.at[e] = encode<SUM_TYPE>(piece.at[c + e]);
+      push_16_bytes(in_block(base + SUMS_AT + slot * PIECE_BYTES + c * 128 + lane * 16, owner), bits,
+                    in_block(base + SUMMED_AT, owner));
+    }
   }
   barrier_wait(base + SUMMED_AT, 0);
 }
@@ -79,8 +83,9 @@ INLINE lane_sums gather_sums(u32 base, int i, u32 warp, u32 lane) {
   lane_sums total = {};
   UNROLL for (int part = 0; part < SPLIT; part++) {
     UNROLL for (int c = 0; c < LANE_COLUMNS; c += 4) {
-      float4 more = load_4_floats(first + part * MOST_OWNED * PIECE_BYTES + c * 128);
-      total.at[c] += more.x, total.at[c + 1] += more.y, total.at[c + 2] += more.z, total.at[c + 3] += more.w;
+      words<4> more = load_16_bytes(first + part * MOST_OWNED * PIECE_BYTES + c * 128);
+      UNROLL for (int e = 0; e < 4; e++) total.at[c + e] =
+          op_add<SUM_TYPE>(total.at[c + e], decode<SUM_TYPE>(more.at[e]));
     }
   }
   return total;
@@ -113,12 +118,14 @@ INLINE void accumulate(accumulators &sums, ring &stages, const tile &t, u32 warp
 }
 
 INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
-  constexpr int AT_ONCE = FETCHES_EARLY ? OWN_PIECES : OWN_PIECES % (16 / LANE_COLUMNS) ? 1 : 16 / LANE_COLUMNS;
+  // Two pieces that follow each other have the same columns, and so share what is fetched late for those.
+  constexpr int LATE = (VARYING | STEADY) & ~FETCHES_EARLY;
+  constexpr int AT_ONCE = !LATE ? OWN_PIECES : OWN_PIECES % (16 / LANE_COLUMNS) ? 1 : 16 / LANE_COLUMNS;
   for_each_tile(P, [&](const tile &t, bool is_first) {
-    strip strips[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE; i++) strips[i].move_to(P, t, i, warp, lane);
+    strip strips[OWN_PIECES];
+    UNROLL for (int i = 0; i < OWN_PIECES && FETCHES_EARLY; i++) strips[i].move_to(P, t, i, warp, lane);
     if (is_first) await_inputs_and_admit_next();
-    UNROLL for (int i = 0; i < AT_ONCE; i++) if (FETCHES_EARLY) strips[i].fetch(P, t);
+    UNROLL for (int i = 0; i < OWN_PIECES && FETCHES_EARLY; i++) strips[i].fetch<FETCHES_EARLY>(P, t);
 
     accumulators sums = {};
     accumulate(sums, stages, t, warp, lane);
@@ -126,15 +133,15 @@ INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
     push_sums(sums, stages.base, warp, lane);
 #endif
     UNROLL for (int first = 0; first < OWN_PIECES; first += AT_ONCE) {
-      UNROLL for (int i = 0; i < AT_ONCE && !FETCHES_EARLY; i++) {
-        strips[i].move_to(P, t, first + i, warp, lane);
-        strips[i].fetch(P, t);
+      UNROLL for (int i = first; i < first + AT_ONCE && LATE; i++) {
+        strips[i].move_to(P, t, i, warp, lane);
+        strips[i].fetch<LATE>(P, t);
       }
-      UNROLL for (int i = 0; i < AT_ONCE; i++) {
+      UNROLL for (int i = first; i < first + AT_ONCE; i++) {
 #if SPLIT > 1
-        strips[i].finish(P, t, gather_sums(stages.base, first + i, warp, lane));
+        strips[i].finish(P, t, gather_sums(stages.base, i, warp, lane));
 #else
-        strips[i].finish(P, t, piece_of(sums, first + i));
+        strips[i].finish(P, t, piece_of(sums, i));
 #endif
       }
     }

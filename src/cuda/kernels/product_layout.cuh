@@ -2,6 +2,7 @@
 //
 // A stage holds one step of the depth: BM rows of A, then BN rows of B, each 128 bytes, with 16-byte chunk c of row r
 // at chunk c ^ (r % 8). A stage's `full` barrier counts its loaders and its `empty` barrier the math warps.
+// If A_SPAN is less than 128, A's part is several such tiles with shorter rows, one after the other.
 #pragma once
 
 #include "shared_memory.cuh"

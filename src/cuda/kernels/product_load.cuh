@@ -74,8 +74,8 @@ template <class ROW, int COUNT, int SOURCE_TYPE> struct chunk_loader {
   }
 };
 
-// For any strides and any float. Neighbouring lanes take neighbouring rows, which in an image are neighbouring pixels,
-// and a warp shares its k.
+// For any strides, and a float of any width from 16 bits on. Neighbouring lanes take neighbouring rows, which in an
+// image are neighbouring pixels, and a warp shares its k.
 template <class ROW, int COUNT, int SOURCE_TYPE> struct element_loader {
   static constexpr int OWN_ROWS = (COUNT + 31) / 32, OWN_CHUNKS = (2 * SLICES + 3) / 4;
   ROW rows[OWN_ROWS];
@@ -100,6 +100,7 @@ template <class ROW, int COUNT, int SOURCE_TYPE> struct element_loader {
         UNROLL for (int w = 0; w < 4; w++) {
           const bits_of<SOURCE_TYPE> *x = found[c][i] + w * CHUNK / 4;
           if constexpr (CHUNK == 4) chunk.at[w] = __float_as_uint(decode<SOURCE_TYPE>(x[0]));
+          else if constexpr (CHUNK == 16) chunk.at[w] = x[0] | u32(x[1]) << 8 | u32(x[2]) << 16 | u32(x[3]) << 24;
           else if constexpr (SOURCE_TYPE == TYPE) chunk.at[w] = x[0] | u32(x[1]) << 16;
           else chunk.at[w] = encode_pair<TYPE>(decode<SOURCE_TYPE>(x[0]), decode<SOURCE_TYPE>(x[1]));
         }
@@ -157,13 +158,20 @@ INLINE void load_factors(const parameters &P, const tensor_map &map, ring stages
       stages.await_empty();
       barrier_arrive_expecting(stages.full(), A_BYTES);
 #if WINDOWED
-      u32 steps_per_tap = GROUP_CHANNELS / BK;
-      window_tap tap(step / steps_per_tap);
-      asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
-                   " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(stages.a_tile()),
-                   "l"(&map), "r"(stages.full()), "r"(int(t.z * GROUP_CHANNELS + step % steps_per_tap * BK)),
-                   "r"(int(view.x)), "r"(int(view.y)), "r"(int(view.image)), "h"(u16(tap.x)), "h"(u16(tap.y))
-                   : "memory");
+      constexpr u32 SPANS = 128 / A_SPAN, SPAN_LENGTH = BK / SPANS;
+      u32 spans_per_tap = GROUP_CHANNELS / SPAN_LENGTH;
+      UNROLL for (u32 i = 0; i < SPANS; i++) {
+        u32 span = step * SPANS + i;
+        // Past the last tap, an image that does not exist gives zeros.
+        bool exists = SPANS == 1 || span < TAPS * spans_per_tap;
+        window_tap tap(exists ? span / spans_per_tap : 0);
+        asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+                     " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(stages.a_tile() + i * BM * A_SPAN),
+                     "l"(&map), "r"(stages.full()), "r"(int(t.z * GROUP_CHANNELS + span % spans_per_tap * SPAN_LENGTH)),
+                     "r"(int(view.x)), "r"(int(view.y)), "r"(int(exists ? view.image : ROWS)), "h"(u16(tap.x)),
+                     "h"(u16(tap.y))
+                     : "memory");
+      }
 #else
       asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4}], [%2];"
                    ::"r"(stages.a_tile()), "l"(&map), "r"(stages.full()), "r"(step * BK), "r"(int(t.m)) : "memory");

@@ -5,19 +5,22 @@
 #include "product_layout.cuh"
 
 constexpr int WM = BM / WARPS_M, WN = BN / WARPS_N, MI = WM / 16, NI = WN / 16;
-typedef float accumulators[MI][8 * NI];
+typedef value_of<SUM_TYPE> sum_t;
+typedef sum_t accumulators[MI][8 * NI];
 
 #ifdef WGMMA_INSTRUCTION
 #include "wgmma.cuh"
 
 // It returns before the stage has been read: see await_multiplies.
 INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32) {
-  u64 first_a = descriptor(a_tile + warp_m / 4 * 64 * 128), first_b = descriptor(b_tile + warp_n * WN * 128);
-  float *d = sums[0];
+  u64 first_a = descriptor<A_SPAN>(a_tile + warp_m / 4 * 64 * A_SPAN), first_b = descriptor(b_tile + warp_n * WN * 128);
+  sum_t *d = sums[0];
   if (A_LOADER == BY_CHUNK || B_LOADER == BY_CHUNK) fence_async_proxy();
   fence_multiplies();
-  UNROLL for (int slice = 0; slice < SLICES; slice++) asm volatile(
-      WGMMA_INSTRUCTION : WGMMA_SUMS("+f") : "l"(first_a + 2 * slice), "l"(first_b + 2 * slice), "n"(1));
+  UNROLL for (int slice = 0; slice < SLICES; slice++) {
+    u64 a = first_a + (32 * slice / A_SPAN * BM * A_SPAN + 32 * slice % A_SPAN) / 16;
+    asm volatile(WGMMA_INSTRUCTION : WGMMA_SUMS(SUM_CONSTRAINT) : "l"(a), "l"(first_b + 2 * slice), "n"(1));
+  }
   commit_multiplies();
 }
 
@@ -56,7 +59,7 @@ INLINE void multiply_exactly(accumulators &sums, u32 a_rows, u32 b_rows, u32 lan
     UNROLL for (int c = 0; c < 4 * NI; c++) {
       float4 b = load_4_floats(b_rows + c / 2 * 8 * 128 + swizzle(lane % 4 * 2 + c % 2, chunk));
       UNROLL for (int r = 0; r < 2 * MI; r++) {
-        float &sum = sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2];
+        sum_t &sum = sums[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2];
         sum = fmaf(a[r].w, b.w, fmaf(a[r].z, b.z, fmaf(a[r].y, b.y, fmaf(a[r].x, b.x, sum))));
       }
     }

@@ -15,6 +15,18 @@ template <int TO, int FROM> INLINE value_of<TO> op_cast(value_of<FROM> x) {
 
 template <int TO, int FROM> INLINE value_of<TO> op_bitcast(value_of<FROM> x) { return decode<TO>(encode<FROM>(x)); }
 
+// A zero point of 0 is known at compile time, and then costs nothing. Adding the constant rounds to a whole number, for
+// all numbers that do not saturate anyway.
+template <int TO> INLINE float shifted_steps(float steps, float zero) {
+  constexpr float ROUNDER = 0x1.8p23F;
+  if (zero == 0) return steps;
+  return is_float(TO) ? steps + zero : __fsub_rn(__fadd_rn(steps, ROUNDER), ROUNDER - zero);
+}
+
+template <int TO, int FROM> INLINE value_of<TO> op_quantize(float steps, float zero) {
+  return decode<TO>(encode_saturated<TO>(shifted_steps<TO>(steps, zero)));
+}
+
 #define UNARY(name) template <int TYPE, class T> INLINE T op_##name(T x)
 #define BINARY(name) template <int TYPE, class T> INLINE T op_##name(T a, T b)
 #define FROM_LIBRARY(name, function)                   \
@@ -64,7 +76,7 @@ UNARY(silu) { return x * op_sigmoid<TYPE>(x); }
 UNARY(gelu) { return T(0.5) * x * (1 + op_erf<TYPE>(x * T(0.7071067811865476))); }
 UNARY(gelu_tanh) { return x * op_sigmoid<TYPE>(x * (T(1.5957691216057308) + T(0.07135481627260025) * x * x)); }
 
-// For results that are next rounded to 16 bits. The hardware's tanh is within 2^-11, as float16 is.
+// For results that are next rounded to 16 bits or fewer. The hardware's tanh is within 2^-11, as float16 is.
 INLINE float tanh_gate(float x, float argument) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(argument));
   return fmaf(0.5F * x, argument, 0.5F * x);
@@ -99,6 +111,10 @@ template <int TYPE, class T> INLINE T op_not(T x) { return wrap<TYPE>(~x); }
 ARITHMETIC(add, +)
 ARITHMETIC(sub, -)
 ARITHMETIC(mul, *)
+
+// After a quantized product, whose sums are scaled and shifted, it may.
+BINARY(rough_add) { return a + b; }
+BINARY(rough_mul) { return a * b; }
 
 BINARY(div) {
   if constexpr (is_float(TYPE)) return a / b;

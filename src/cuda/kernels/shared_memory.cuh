@@ -17,6 +17,14 @@ INLINE void store_16_bytes(u32 to, const words<4> &w) {
   asm volatile("st.shared.v4.u32 [%0], {%1,%2,%3,%4};" ::"r"(to), "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
                : "memory");
 }
+INLINE words<4> load_16_bytes(u32 from) {
+  words<4> w;
+  asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(w.at[0]), "=r"(w.at[1]), "=r"(w.at[2]), "=r"(w.at[3])
+               : "r"(from)
+               : "memory");
+  return w;
+}
 INLINE float4 load_4_floats(u32 from) {
   float4 v;
   asm volatile("ld.shared.v4.f32 {%0,%1,%2,%3}, [%4];"
@@ -94,9 +102,9 @@ INLINE u32 in_block(u32 address, u32 rank) {
 INLINE void barrier_arrive_in_block(u32 barrier, u32 rank) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
-INLINE void push_4_floats(u32 to, float4 v, u32 barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to),
-               "r"(barrier), "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w)
+INLINE void push_16_bytes(u32 to, const words<4> &w, u32 barrier) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to),
+               "r"(barrier), "r"(w.at[0]), "r"(w.at[1]), "r"(w.at[2]), "r"(w.at[3])
                : "memory");
 }
 INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
@@ -129,6 +137,18 @@ template <int TYPE> INLINE void multiply_matrices(float *d, const u32 *a, const 
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (TYPE == FLOAT16) MMA("m16n8k16.row.col.f32.f16.f16");
   else if constexpr (TYPE == BFLOAT16) MMA("m16n8k16.row.col.f32.bf16.bf16");
+  else if constexpr (TYPE == FLOAT8_E4M3FN) MMA("m16n8k32.row.col.f32.e4m3.e4m3");
   else MMA("m16n8k8.row.col.f32.tf32.tf32");
+#undef MMA
+}
+
+// TYPE is that of `a`, and `b` is signed.
+template <int TYPE> INLINE void multiply_matrices(i32 *d, const u32 *a, const u32 *b) {
+#define MMA(kind)                                                                                                   \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." kind ".s8.s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])                                                              \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (TYPE == INT8) MMA("s8");
+  else MMA("u8");
 #undef MMA
 }

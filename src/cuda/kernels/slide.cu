@@ -52,7 +52,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) NAME(const __grid_constant
         if (own < 0 || own >= TAPS_2) continue;
         UNROLL for (int v = 0; v < VECTOR; v++) {
 #ifdef W_TYPE
-          results[i][v] = fmaf(x[v], weights[row * TAPS_2 + own][v], results[i][v]);
+          results[i][v] = T(x[v]) * T(weights[row * TAPS_2 + own][v]) + results[i][v];
 #else
           results[i][v] = combine<HOW, TYPE>(results[i][v], inside ? T(x[v]) : identity<HOW, TYPE>());
 #endif

@@ -71,6 +71,8 @@ template <int TYPE>
 using value_of = choice<is_float(TYPE), choice<TYPE == FLOAT64, double, float>,
                         choice<is_signed(TYPE), choice<TYPE == INT64, i64, i32>, word_of<TYPE>>>;
 
+constexpr bool CONVERTS_FLOAT8 = __CUDA_ARCH__ >= 890;
+
 INLINE float infinity() { return __uint_as_float(0x7F800000); }
 
 // Keeps the low bits of an integer, and extends its sign.
@@ -86,6 +88,10 @@ template <int TYPE> INLINE value_of<TYPE> decode(bits_of<TYPE> bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
+  } else if constexpr (TYPE == FLOAT8_E4M3FN && CONVERTS_FLOAT8) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(bits)));
+    return decode<FLOAT16>(pair);
   } else if constexpr (is_float(TYPE)) return minifloat_decode(TYPE, bits);
   else if constexpr (TYPE == BOOL) return bits != 0;
   else return wrap<TYPE>(bits);
@@ -99,10 +105,47 @@ template <int TYPE> INLINE u32 encode_pair(float low, float high) {
   return pair;
 }
 
+// The nearest value of an 8-bit float, or of an integer of up to 16 bits.
+template <int TYPE> INLINE bits_of<TYPE> encode_saturated(float value) {
+  if constexpr (TYPE == FLOAT8_E4M3FN && CONVERTS_FLOAT8) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    return pair;
+  } else if constexpr (is_float(TYPE)) {
+    float largest = minifloat_decode(TYPE, minifloat_format_of(TYPE).largest);
+    return minifloat_encode(TYPE, value < -largest ? -largest : value > largest ? largest : value);
+  } else {
+    constexpr int MASK = (1 << width_of(TYPE)) - 1, LOWEST = is_signed(TYPE) ? -(MASK + 1) / 2 : 0;
+    return min(max(__float2int_rn(value), LOWEST), LOWEST + MASK) & MASK;
+  }
+}
+
+// The same for four numbers and a type of 8 bits, the first in the low byte.
+template <int TYPE> INLINE u32 encode_four_saturated(const float *x) {
+  u32 word = 0;
+#define PACK_BYTES(type)                                                                                               \
+  asm("{.reg .s32 a, b, c, d; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3;"                    \
+      "cvt.rni.s32.f32 d, %4; cvt.pack.sat." type ".s32.b32 %0, d, c, 0; cvt.pack.sat." type ".s32.b32 %0, b, a, %0;}" \
+      : "=r"(word)                                                                                                     \
+      : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]))
+  if constexpr (TYPE == INT8) PACK_BYTES("s8");
+  else if constexpr (TYPE == UINT8) PACK_BYTES("u8");
+  else if constexpr (TYPE == FLOAT8_E4M3FN && CONVERTS_FLOAT8)
+    asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+        "mov.b32 %0, {low, high};}"
+        : "=r"(word)
+        : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]));
+  else UNROLL for (int i = 0; i < 4; i++) word |= u32(encode_saturated<TYPE>(x[i])) << 8 * i;
+#undef PACK_BYTES
+  return word;
+}
+
 template <int TYPE> INLINE bits_of<TYPE> encode(value_of<TYPE> value) {
   if constexpr (TYPE == FLOAT32) return __float_as_uint(value);
   else if constexpr (TYPE == FLOAT64) return __double_as_longlong(value);
   else if constexpr (is_half(TYPE)) return encode_pair<TYPE>(value, 0);
+  else if constexpr (TYPE == FLOAT8_E4M3FN && CONVERTS_FLOAT8)
+    return encode_saturated<TYPE>(fabsf(value) > 464 ? copysignf(nanf(""), value) : value);
   else if constexpr (is_float(TYPE)) return minifloat_encode(TYPE, value);
   else if constexpr (width_of(TYPE) < 8) return value & ((1 << width_of(TYPE)) - 1);
   else return value;
@@ -120,6 +163,9 @@ template <int TYPE, class INDEX> INLINE value_of<TYPE> load(void *base, INDEX of
 // How COUNT neighbours of a domain lie in memory. PACKED ones are adjacent, and aligned to their size or to 16 bytes.
 // SWAPPED ones are too, but the two of each pair trade places.
 enum spacing { SAME, PACKED, SWAPPED, STRIDED };
+
+// The inputs of an expression that change along its middle coordinate, such as a residual, and those that do not.
+enum { VARYING = 1, STEADY = 2 };
 
 template <int WORDS> struct __align__(WORDS >= 4 ? 16 : 4 * WORDS) words { u32 at[WORDS]; };
 
@@ -160,6 +206,18 @@ INLINE void store(void *base, INDEX offset, INDEX step, const value_of<TYPE> *va
     *(words<WORDS> *)element<TYPE>(base, offset) = packed;
   } else {
     UNROLL for (int i = 0; i < COUNT; i++) * element<TYPE>(base, offset + i * step) = encode<TYPE>(values[i]);
+  }
+}
+
+// Stores real numbers as the nearest steps, which for neighbours takes one instruction for every two.
+template <int TYPE, int COUNT, spacing SPACING, class INDEX>
+INLINE void store_saturated(void *base, INDEX offset, INDEX step, const float *values) {
+  if constexpr (SPACING == PACKED && COUNT >= 4 && width_of(TYPE) == 8) {
+    words<COUNT / 4> packed;
+    UNROLL for (int i = 0; i < COUNT / 4; i++) packed.at[i] = encode_four_saturated<TYPE>(values + 4 * i);
+    *(words<COUNT / 4> *)element<TYPE>(base, offset) = packed;
+  } else {
+    UNROLL for (int i = 0; i < COUNT; i++) * element<TYPE>(base, offset + i * step) = encode_saturated<TYPE>(values[i]);
   }
 }
 
