@@ -35,6 +35,7 @@ kiln_matrices kiln_matrices_of(const kiln_group *group) {
     m.b_columns = KILN_AXES(batch_rank + 1);
     m.b_depth = KILN_AXES(batch_rank);
     m.a_depth = rank - 1;
+    m.in_blocks = kiln_match_blocks(b->constant, &m.blocks);
     return m;
   }
   m.rows = kiln_pixel_axes(rank);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/source.h"
+#include "passes/blocks.h"
 
 typedef struct {
   const kiln_group *group;
@@ -12,6 +13,8 @@ typedef struct {
   bool windowed;       /* The rows of `a` are gathered from windows, rather than lying in memory. */
   bool channels_first; /* The depth runs through the taps of each channel, rather than the channels of each tap. */
   int groups;          /* of a convolution; `columns` covers them all */
+  bool in_blocks;      /* The weights stay in 4 bits. */
+  kiln_blocks blocks;
 } kiln_matrices;
 
 /* The group is in the fused form. */

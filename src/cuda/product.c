@@ -37,9 +37,12 @@ int kiln_lane_columns(const kiln_matrices *m, const int64_t *likely) {
   return wide ? 8 : 4;
 }
 
+/* One has the copy engine fetch the weights, and four can expand them. */
+static int weight_warps(const kiln_matrices *m) { return m->in_blocks ? 4 : kiln_b_loader(m) == KILN_PREPACKED; }
+
 int kiln_product_threads(const kiln_matrices *m, const kiln_tiling *tiling) {
-  return 32 * (kiln_warps_m(tiling) * tiling->warps_n + (kiln_b_loader(m) == KILN_PREPACKED) +
-               (tiling->a_loader == KILN_BY_TENSOR_MAP ? 1 : 4));
+  return 32 *
+         (kiln_warps_m(tiling) * tiling->warps_n + weight_warps(m) + (tiling->a_loader == KILN_BY_TENSOR_MAP ? 1 : 4));
 }
 
 int kiln_product_shared_bytes(const kiln_tiling *t) {
@@ -74,6 +77,14 @@ static void define_problem(kiln_source *source, const kiln_matrices *m) {
   }
   kiln_define_number(source, "B_LOADER", kiln_b_loader(m));
   kiln_define_number(source, "B_IS_PREPACKED", kiln_b_loader(m) == KILN_PREPACKED);
+  kiln_define_number(source, "WEIGHT_WARPS", weight_warps(m));
+  if (m->in_blocks) {
+    kiln_define_number(source, "BLOCK_LENGTH", m->blocks.length);
+    kiln_define_number(source, "BLOCK_COUNT", m->blocks.count);
+    kiln_define_number(source, "SHIFTED", m->blocks.shifted);
+    kiln_define(source, "ZERO_POINT",
+                kiln_source_scalar(source, KILN_FLOAT32, (kiln_scalar){.f = m->blocks.zero_point}));
+  }
   if (kiln_b_loader(m) == KILN_PREPACKED) return;
   kiln_define_offset(source, "b_offset", m->b, 2, (kiln_axes[]){m->b_batch, m->b_columns});
   kiln_define_offset(source, "b_depth_offset", m->b, 1, &m->b_depth);
@@ -131,7 +142,7 @@ static void define_epilogue(kiln_source *source, const kiln_matrices *m, const k
   kiln_define_expression(source, &group->epilogue, &coordinates);
 }
 
-static const char *describe(kiln_arena *arena, kiln_product_sizes sizes, const kiln_tiling *t) {
+static const char *describe(kiln_arena *arena, const kiln_matrices *m, kiln_product_sizes sizes, const kiln_tiling *t) {
   static const char *const maths[] = {"fma", "mma", "wgmma"}, *const loaders[] = {"gather", "cp.async", "tma"};
   kiln_text text = {.arena = arena};
   if (sizes.batch > 1) kiln_print(&text, "%" PRId64 " of ", sizes.batch);
@@ -141,6 +152,7 @@ static const char *describe(kiln_arena *arena, kiln_product_sizes sizes, const k
   if (t->split > 1) kiln_print(&text, ", split %d", t->split);
   if (t->paired) kiln_print(&text, ", paired");
   if (t->resident) kiln_print(&text, ", %d resident", t->resident);
+  if (m->in_blocks) kiln_print(&text, ", 4-bit weights");
   return kiln_text_string(&text);
 }
 
@@ -151,7 +163,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   const kiln_tiling *tiling = memcpy(&kernel->tiling, config, sizeof kernel->tiling);
   kernel->matrices = kiln_matrices_of(problem->group);
   kernel->lane_columns = kiln_lane_columns(m, problem->likely);
-  kernel->base.base.detail = describe(shop->arena, kiln_product_measure(m, problem->likely), tiling);
+  kernel->base.base.detail = describe(shop->arena, m, kiln_product_measure(m, problem->likely), tiling);
   kernel->base.base.packed_accesses = kiln_b_loader(m) == KILN_PREPACKED ? 1 << 1 : 0;
   kernel->base.shared_bytes = kiln_product_shared_bytes(tiling);
   if (tiling->a_loader == KILN_BY_TENSOR_MAP) kernel->base.encode = kiln_product_encode;

@@ -16,8 +16,8 @@ typedef struct {
 /* In cycles, or in cycles for each row or element. They were fitted to the tuner's times for convolutional networks and
  * transformers at batches 1 and 32, on an H100. */
 static const struct {
-  double row, gathered_row, chunked_row, weight_row; /* of one step, through one SM */
-  double early_weights;                              /* the share of that which remains if they come before the wait */
+  double row, gathered_row, chunked_row, weight_row, expanded_row; /* of one step, through one SM */
+  double early_weights; /* the share of that which remains if they come before the wait */
   double traffic, latency, step;
   double finish, finish_per_warp, overlap;
   double split, split_element, split_block, pair;
@@ -27,6 +27,7 @@ static const struct {
            .gathered_row = 23,
            .chunked_row = 7.4,
            .weight_row = 0.393,
+           .expanded_row = 3,
            .early_weights = 0.213,
            .traffic = 2.05,
            .latency = 417,
@@ -72,9 +73,10 @@ static double estimate(const search *s, const kiln_tiling *t) {
                             : t->a_loader == KILN_BY_CHUNK
                                 ? costs.chunked_row
                                 : costs.row * (KILN_STEP_BYTES / (double)kiln_tensor_map_span(&s->matrices) - 1));
+  double weight_row = s->matrices.in_blocks ? costs.expanded_row : costs.weight_row;
   double latency =
       steps > t->stages || t->resident ? costs.latency / KILN_MAX(t->stages - 1, 1) / KILN_MIN(room, rounds) : 0;
-  double step = costs.step + overlapped(multiplying_cycles(t), row * rows + costs.weight_row * weights, latency,
+  double step = costs.step + overlapped(multiplying_cycles(t), row * rows + weight_row * weights, latency,
                                         costs.traffic * (rows + weights / (1 + t->paired)) * blocks / rounds / all_sms);
 
   double finishing = area / t->split * (costs.finish + costs.finish_per_warp / (kiln_warps_m(t) * t->warps_n));
@@ -98,6 +100,7 @@ static void add(const search *s, kiln_tiling t, int budget) {
   int sums = t.bm * t.bn / (32 * kiln_warps_m(&t) * t.warps_n);
   int registers =
       KILN_MAX(sums + (t.math == KILN_MATH_WGMMA ? 32 : 64), t.a_loader == KILN_BY_ELEMENT ? t.bm / 2 + 48 : 0);
+  if (s->matrices.in_blocks) registers = KILN_MAX(registers, 64);
   if (t.stages < least || sums > 128 || registers * kiln_round_up(threads, 128) * KILN_MAX(t.resident, 1) > 65536)
     return;
 
@@ -136,8 +139,8 @@ static void add_tiles(const search *s, kiln_tiling t) {
       for (t.warps_n = 1;
            t.warps_n <= (wgmma ? (t.bm == 64 ? 2 : 1) : 4) && t.bn % (4 * s->lane_columns * t.warps_n) == 0;
            t.warps_n *= 2)
-        for (t.paired = 0;
-             t.paired <= (wgmma && t.a_loader == KILN_BY_TENSOR_MAP && s->sizes.rows > t.bm && s->sizes.steps > 3);
+        for (t.paired = 0; t.paired <= (wgmma && !s->matrices.in_blocks && t.a_loader == KILN_BY_TENSOR_MAP &&
+                                        s->sizes.rows > t.bm && s->sizes.steps > 3);
              t.paired++)
           add_schedules(s, t);
     }

@@ -122,9 +122,33 @@ static kiln_bytes pack(kiln_arena *arena, kiln_threads *threads, const kiln_cuda
   return (kiln_bytes){p.packed, size};
 }
 
+/* As kernels/product_expand.cuh reads them. */
+static kiln_bytes pack_blocks(kiln_arena *arena, kiln_threads *threads, const kiln_cuda_kernel *base) {
+  (void)threads;
+  const kiln_matrices *m = &((const kiln_product_kernel *)base)->matrices;
+  const kiln_blocks *b = &m->blocks;
+  kiln_block_numbers numbers = kiln_blocks_evaluate(arena, b);
+  int64_t step_bytes = kiln_product_fixed_steps(m) * 8 * kiln_chunk_length(m) / 2 * b->columns;
+  size_t size = (size_t)step_bytes + (size_t)(b->count * b->columns << b->shifted) * sizeof(float);
+  uint8_t *packed = kiln_allocate(arena, size, 1);
+  float *scales = (float *)(packed + step_bytes);
+  for (int64_t n = 0; n < b->columns; n++) {
+    for (int64_t k = 0; k < b->depth; k++)
+      packed[((k / KILN_BLOCK_RUN * b->columns + n) * KILN_BLOCK_RUN + k % KILN_BLOCK_RUN) / 2] |=
+          numbers.steps[n * b->depth + k] << k % 2 * 4;
+    for (int64_t block = 0; block < b->count; block++) {
+      float *to = scales + ((block * b->columns + n) << b->shifted);
+      to[0] = numbers.scales[n * b->count + block];
+      if (b->shifted) to[1] = numbers.zeros[n * b->count + block];
+    }
+  }
+  return (kiln_bytes){packed, size};
+}
+
 void kiln_product_load(kiln_workshop *shop, kiln_kernel *base) {
   kiln_product_kernel *kernel = (kiln_product_kernel *)base;
   const kiln_matrices *m = &kernel->matrices;
   int form = (2 * m->groups + m->channels_first) * 2 + (kernel->lane_columns == 8);
-  if (base->packed_accesses) kiln_load_weights(shop, &kernel->base, form, pack);
+  if (m->in_blocks) kiln_load_weights(shop, &kernel->base, -kiln_chunk_length(m), pack_blocks);
+  else if (base->packed_accesses) kiln_load_weights(shop, &kernel->base, form, pack);
 }

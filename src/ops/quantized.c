@@ -210,6 +210,7 @@ static void lower_matmul_n_bits(kiln_site *site) {
     if (zero_points->dtype == KILN_UINT8) zero_points = unpack(zero_points, bits, kiln_dim(scales, 1));
     zero_points = kiln_per_block(zero_points, "zero_points", weights, 1, block_size);
   }
+  if (bits <= 4) weights = kiln_bitcast(weights, KILN_UINT4);
   weights = kiln_dequantize(weights, kiln_per_block(scales, "scales", weights, 1, block_size), zero_points);
   kiln_value *a = kiln_expect_float(site->inputs[0], "'A'");
   kiln_value *y = KILN_DELEGATE(site, "MatMul", a, kiln_swap_axes(kiln_cast(weights, a->dtype), 0, 1));
@@ -240,7 +241,8 @@ const kiln_operator kiln_quantized_operators[] = {
     {"GatherBlockQuantized", 3, 4, lower_gather_block_quantized, .domain = KILN_MICROSOFT, .limits = expanded},
     {"MatMulInteger", 2, 4, lower_matmul_integer},
     {"MatMulIntegerToFloat", 4, 7, lower_matmul_integer_to_float, .domain = KILN_MICROSOFT},
-    {"MatMulNBits", 3, 6, lower_matmul_n_bits, .domain = KILN_MICROSOFT, .limits = expanded},
+    {"MatMulNBits", 3, 6, lower_matmul_n_bits, .domain = KILN_MICROSOFT,
+     .limits = "Weights of 8 bits are expanded to floats when the engine is loaded."},
     {"QGemm", 6, 9, lower_qgemm, .domain = KILN_MICROSOFT},
     {"QLinearAdd", 2, 8, lower_qlinear_binary, .domain = KILN_MICROSOFT},
     {"QLinearAveragePool", 2, 5, lower_qlinear_unary, .domain = KILN_MICROSOFT},

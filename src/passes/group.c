@@ -1,5 +1,7 @@
 #include "passes/group.h"
 
+#include "passes/blocks.h"
+
 #include <string.h>
 
 const kiln_shape *kiln_group_domain(const kiln_group *group) {
@@ -98,6 +100,9 @@ uint64_t kiln_group_hash(kiln_arena *scratch, const kiln_group *group, const int
   map_sizes(scratch, aligned, hash_size, &h);
   const kiln_value *anchor = group->anchor;
   if (anchor) HASH(&h, anchor->primitive, anchor->operand_dtype, group->window.groups, group->window.how);
+  kiln_blocks blocks;
+  if (anchor && anchor->primitive == KILN_MATMUL && kiln_match_blocks(group->accesses.at[1].constant, &blocks))
+    HASH(&h, blocks.length, blocks.shifted);
   if (anchor && anchor->primitive >= KILN_REDUCE && anchor->primitive <= KILN_NORM)
     HASH(&h, anchor->as.reduce.axes, anchor->as.reduce.how);
   for (int i = 0; i < KILN_MAX_SPATIAL; i++)

@@ -1,5 +1,6 @@
 /* x w1 + b1 and x w2 + b2 are slices of x [w1 w2] + [b1 b2]. One wide product fills a GPU better than several narrow
  * ones, but a slice has no epilogue, so only results that are next viewed, as when split into heads, are merged. */
+#include "passes/blocks.h"
 #include "passes/rewrite.h"
 
 typedef struct {
@@ -15,7 +16,7 @@ typedef struct {
 
 static bool is_projection(const kiln_value *x) {
   if (x->primitive != KILN_MATMUL || !kiln_is_fusable_anchor(x) || x->tier != KILN_PER_RUN || x->pin) return false;
-  if (kiln_is_quantized_product(x)) return false;
+  if (kiln_is_quantized_product(x) || kiln_match_blocks(x->inputs[1], &(kiln_blocks){0})) return false;
   return x->inputs[1]->tier == KILN_AT_BUILD && kiln_rank(x->inputs[1]) == 2 && kiln_dim(x, -1).constant % 8 == 0;
 }
 

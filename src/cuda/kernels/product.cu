@@ -1,7 +1,7 @@
 // Matrix products, and convolutions as products whose first factor is gathered from the image.
 //
 // For each of BATCH problems, [ROWS, DEPTH] times [COLUMNS, DEPTH]'. A block computes tiles of BM by BN. Its warps are,
-// in order: those that multiply, one that loads packed weights, and those that load anything else.
+// in order: those that multiply, WEIGHT_WARPS that load packed weights, and those that load anything else.
 //
 // Parameters: BATCH, ROWS, COLUMNS, DEPTH; TYPE (of the factors as they are multiplied), A_TYPE, B_TYPE (as stored);
 //   SUM_TYPE, SUM_CONSTRAINT (for asm); BM, BN, WARPS_M, WARPS_N, MATH, STAGES, A_LOADER, B_LOADER, SHARED_BYTES,
@@ -149,7 +149,8 @@ INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
 }
 
 INLINE void init_barriers(u32 base) {
-  constexpr u32 LOADERS = (A_LOADER == BY_TENSOR_MAP ? 1 : LOADER_THREADS) + WEIGHT_WARPS * (HOPPER ? 1 : 32);
+  constexpr u32 LOADERS =
+      (A_LOADER == BY_TENSOR_MAP ? 1 : LOADER_THREADS) + (HOPPER && WEIGHT_WARPS == 1 ? 1 : 32 * WEIGHT_WARPS);
   // The instruction handles one lane at a time, so the work is spread over warps.
   if (threadIdx.x % 32 == 0) {
     for (u32 stage = threadIdx.x / 32; stage < STAGES; stage += THREADS / 32) {
@@ -182,6 +183,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   ring stages = {shared_address()};
   init_barriers(stages.base);
   if (warp < MATH_WARPS) compute(P, stages, warp, lane);
-  else if (warp < MATH_WARPS + WEIGHT_WARPS) load_weights(P, stages, lane);
+  else if (warp < MATH_WARPS + WEIGHT_WARPS) load_weights(P, stages, threadIdx.x - 32 * MATH_WARPS);
   else load_factors(P, map, stages, threadIdx.x - 32 * (MATH_WARPS + WEIGHT_WARPS));
 }

@@ -12,7 +12,7 @@ enum { BY_ELEMENT, BY_CHUNK, BY_TENSOR_MAP, PREPACKED }; // A_LOADER, B_LOADER
 
 constexpr int CHUNK = 16 / sizeof(bits_of<TYPE>), BK = 8 * CHUNK;
 constexpr int MATH_WARPS = WARPS_M * WARPS_N, LOADER_THREADS = A_LOADER == BY_TENSOR_MAP ? 32 : 128;
-constexpr int WEIGHT_WARPS = B_LOADER == PREPACKED, THREADS = 32 * (MATH_WARPS + WEIGHT_WARPS) + LOADER_THREADS;
+constexpr int THREADS = 32 * (MATH_WARPS + WEIGHT_WARPS) + LOADER_THREADS;
 constexpr u32 A_BYTES = BM * 128, B_BYTES = BN * 128, STAGE_BYTES = A_BYTES + B_BYTES;
 
 // A piece is 8 rows of the result, with LANE_COLUMNS adjacent columns for each lane of a warp. When the depth is split,

@@ -181,6 +181,9 @@ INLINE void load_factors(const parameters &P, const tensor_map &map, ring stages
 }
 #endif
 
+#ifdef BLOCK_LENGTH
+#include "product_expand.cuh"
+#else
 // Packed weights are [batch][step][column], in the form of a stage. They are constant, so this warp never waits for the
 // kernels before: by the time that the inputs are ready, the first stages of weights are there.
 INLINE void load_weights(const parameters &P, ring stages, u32 lane) {
@@ -219,3 +222,4 @@ INLINE void load_weights(const parameters &P, ring stages, u32 lane) {
   await_all_copies();
 #endif
 }
+#endif
