@@ -1,7 +1,7 @@
 # make                   build/kiln, build/libkiln.so and build/libkiln.a
 # make demo [MODEL=FILE] build an engine for the example model or for yours, then run and time it
 # make test              the C tests and the Python tests; those that need a GPU are skipped without one
-# make install           the command, the libraries and the header, under PREFIX
+# make install           the command, the libraries, the headers and the man page, under PREFIX
 #
 # CMake does the building. ./setup.sh installs what it needs.
 

@@ -10,7 +10,7 @@ Usage: ./setup.sh [--lint] [--dry-run]
 Installs the build tools with apt, and the test tools into .venv with pip. Where there is no CUDA toolkit, it adds
 NVIDIA's run-time compiler, NVRTC, to .venv. It never installs or changes a GPU driver.
 
-  --lint     Also install the formatters and linters that .ci/run uses.
+  --lint     Also install the formatters, linters and other tools that .ci/run uses.
   --dry-run  Say what would be installed, and change nothing.
 TEXT
 }
@@ -26,7 +26,7 @@ dry_run=false
 for argument; do
   case $argument in
   --lint)
-    system_packages+=(clang-format clang-tidy git)
+    system_packages+=(clang-format clang-tidy git ccache pkg-config groff-base zsh fish)
     python_groups+=(lint)
     ;;
   --dry-run) dry_run=true ;;

@@ -25,3 +25,25 @@ set_target_properties(kiln PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_
 if(NOT SKBUILD)
   install(TARGETS kiln)
 endif()
+
+# The command writes its own man page and completion scripts, wherever it can run.
+if(CMAKE_CROSSCOMPILING)
+  return()
+endif()
+set(shared_folder ${PROJECT_BINARY_DIR}/share)
+function(generate file)
+  add_custom_command(
+    TARGET kiln POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${shared_folder}/${file} "-DCOMMAND=$<TARGET_FILE:kiln>;${ARGN}"
+            -P ${PROJECT_SOURCE_DIR}/cmake/capture.cmake
+    VERBATIM)
+endfunction()
+generate(man/man1/kiln.1 manual)
+generate(bash-completion/completions/kiln completion bash)
+generate(zsh/site-functions/_kiln completion zsh)
+generate(fish/vendor_completions.d/kiln.fish completion fish)
+if(SKBUILD)
+  install(DIRECTORY ${shared_folder} DESTINATION ${SKBUILD_DATA_DIR} COMPONENT python)
+else()
+  install(DIRECTORY ${shared_folder}/ TYPE DATA)
+endif()

@@ -76,6 +76,8 @@ command_line parse_command_line(const command_spec *command, int count, char *co
       flags_ended = true;
     } else if (!flags_ended && words[i][0] == '-') {
       i += add_setting(command, words[i], i + 1 < count ? words[i + 1] : NULL, &line);
+    } else if (!command->operand) {
+      fail_usage("'kiln %s' takes no file, but got '%s'; see 'kiln %s --help'", command->name, words[i], command->name);
     } else if (line.operand) {
       fail_usage("'kiln %s' takes one %s, but got both '%s' and '%s'; see 'kiln %s --help'", command->name,
                  command->operand, line.operand, words[i], command->name);
@@ -83,7 +85,8 @@ command_line parse_command_line(const command_spec *command, int count, char *co
       line.operand = words[i];
     }
   }
-  if (!line.operand) fail_usage("%s is missing; see 'kiln %s --help'", command->operand, command->name);
+  if (command->operand && !line.operand)
+    fail_usage("%s is missing; see 'kiln %s --help'", command->operand, command->name);
   return line;
 }
 
@@ -112,7 +115,7 @@ static void print_flag(const flag_spec *flag) {
 }
 
 const char *describe_usage(const command_spec *command) {
-  return format_text("kiln %s [flags]",
+  return format_text(command->groups[0] ? "kiln %s [flags]" : "kiln %s",
                      command->operand ? append_text(command->name, " ", command->operand) : command->name);
 }
 

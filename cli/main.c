@@ -8,8 +8,10 @@
 #include "text.h"
 #include "trtexec/trtexec.h"
 
-static const command_spec *const commands[] = {&build_command,  &run_command,   &bench_command,     &inspect_command,
-                                               &verify_command, &refit_command, &partition_command, &trtexec_command};
+const command_spec *const commands[] = {&build_command,      &run_command,   &bench_command,     &inspect_command,
+                                        &verify_command,     &refit_command, &partition_command, &trtexec_command,
+                                        &completion_command, &manual_command};
+const int command_count = COUNT_OF(commands);
 
 typedef struct {
   int count;
@@ -20,7 +22,7 @@ static void print_overview(FILE *stream) {
   fputs("Usage: kiln COMMAND FILE [flags]\n\n"
         "TensorKiln compiles ONNX models into engines, and runs them on an NVIDIA GPU or a CPU.\n\n",
         stream);
-  for (int i = 0; i < COUNT_OF(commands); i++) fprintf(stream, "  %-9s %s\n", commands[i]->name, commands[i]->summary);
+  for (int i = 0; i < command_count; i++) fprintf(stream, "  %-11s %s\n", commands[i]->name, commands[i]->summary);
   fputs("\n'kiln COMMAND --help' lists the flags of a command, and 'kiln --version' gives the release.\n"
         "Exit status: 0 done, 1 refused or failed, 2 wrong usage.\n",
         stream);
@@ -28,7 +30,7 @@ static void print_overview(FILE *stream) {
 
 static const command_spec *find_command(const char *name) {
   correction search = {name};
-  for (int i = 0; i < COUNT_OF(commands); i++) {
+  for (int i = 0; i < command_count; i++) {
     if (strcmp(commands[i]->name, name) == 0) return commands[i];
     offer_correction(&search, commands[i]->name);
   }

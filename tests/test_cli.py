@@ -29,7 +29,12 @@ def test_version_is_the_headers(kiln):
 
 
 def test_overview_lists_the_commands(kiln):
-    assert re.findall(r"^  (\w+) ", kiln("--help").stdout, re.MULTILINE) == [*COMMANDS, "trtexec"]
+    assert re.findall(r"^  (\w+) ", kiln("--help").stdout, re.MULTILINE) == [
+        *COMMANDS,
+        "trtexec",
+        "completion",
+        "manual",
+    ]
     assert kiln(status=2).stderr == kiln("--help").stdout
 
 
