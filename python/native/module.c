@@ -137,8 +137,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorkiln._n
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *parts[] = {options_functions, engine_functions,    context_functions, verifier_functions,
-                          refit_functions,   partition_functions, network_functions, dlpack_functions};
+  PyMethodDef *parts[] = {options_functions,   engine_functions,  context_functions,
+                          verifier_functions,  refit_functions,   plugin_functions,
+                          partition_functions, network_functions, dlpack_functions};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) Py_CLEAR(module);

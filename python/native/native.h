@@ -61,4 +61,4 @@ PyObject *tuple_from(const int64_t *values, int count);
 PyObject *tensor_to_tuple(const kiln_tensor *tensor);
 
 extern PyMethodDef options_functions[], engine_functions[], context_functions[], verifier_functions[],
-    refit_functions[], partition_functions[], network_functions[], dlpack_functions[];
+    refit_functions[], plugin_functions[], partition_functions[], network_functions[], dlpack_functions[];

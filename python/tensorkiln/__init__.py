@@ -12,6 +12,7 @@ from ._engine import Engine
 from ._errors import Error
 from ._network import Network, Node
 from ._partition import Part, Partition, find_regions, partition
+from ._plugins import load_plugin
 from ._verify import Verification
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "build",
     "find_regions",
     "load",
+    "load_plugin",
     "partition",
 ]
 __version__ = _native.version()

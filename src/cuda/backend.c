@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cuda/compiler.h"
-#include "cuda/cuda.h"
+#include "cuda/custom.h"
 
 enum { OLDEST_ARCH = 80 };
 
@@ -183,17 +183,9 @@ void kiln_cuda_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_conf
   KILN_PUSH(shop->scratch, *candidates, (kiln_candidate){tactic, config});
 }
 
-static const kiln_tactic *const tactics[] = {&kiln_cuda_map,
-                                             &kiln_cuda_slide,
-                                             &kiln_cuda_product,
-                                             &kiln_cuda_attention,
-                                             &kiln_cuda_direct,
-                                             &kiln_cuda_rows,
-                                             &kiln_cuda_scan,
-                                             &kiln_cuda_sort,
-                                             &kiln_cuda_scatter,
-                                             &kiln_cuda_suppress,
-                                             NULL};
+static const kiln_tactic *const tactics[] = {
+    &kiln_cuda_custom, &kiln_cuda_map,  &kiln_cuda_slide, &kiln_cuda_product, &kiln_cuda_attention, &kiln_cuda_direct,
+    &kiln_cuda_rows,   &kiln_cuda_scan, &kiln_cuda_sort,  &kiln_cuda_scatter, &kiln_cuda_suppress,  NULL};
 
 const kiln_backend kiln_cuda_backend = {
     .name = "cuda",

@@ -128,6 +128,7 @@ void kiln_cuda_compile(kiln_workshop *shop, kiln_kernel *const *kernels, int cou
   unit **of_kernel = KILN_NEW(scratch, unit *, count);
   for (int i = 0; i < count; i++) {
     const kiln_cuda_kernel *kernel = (const kiln_cuda_kernel *)kernels[i];
+    if (!kernel->source) continue; /* a plugin that brings its own code */
     size_t length = strlen(kernel->source);
     kiln_code_entry entry = {
         {kiln_hash(kernel->source, length, seeds[0]), kiln_hash(kernel->source, length, seeds[1])}};
@@ -145,6 +146,7 @@ void kiln_cuda_compile(kiln_workshop *shop, kiln_kernel *const *kernels, int cou
 
   for (int i = 0; i < count; i++) {
     unit *u = of_kernel[i];
+    if (!u) continue;
     kiln_cuda_kernel *kernel = (kiln_cuda_kernel *)kernels[i];
     if (u->kernel == kernel) {
       u->entry.code.data = kiln_duplicate(shop->arena, u->entry.code.data, u->entry.code.size);

@@ -80,6 +80,8 @@ enum {
   X(cuStreamDestroy, "_v2", void *)                                                                            \
   X(cuStreamSynchronize, "", void *)                                                                           \
   X(cuStreamIsCapturing, "", void *, int *)                                                                    \
+  X(cuStreamBeginCapture, "_v2", void *, int)                                                                  \
+  X(cuStreamEndCapture, "", void *, void **)                                                                   \
   X(cuEventCreate, "", void **, unsigned)                                                                      \
   X(cuEventDestroy, "_v2", void *)                                                                             \
   X(cuEventRecord, "", void *, void *)                                                                         \
@@ -92,10 +94,12 @@ enum {
   X(cuGraphCreate, "", void **, unsigned)                                                                      \
   X(cuGraphDestroy, "", void *)                                                                                \
   X(cuGraphAddKernelNode, "_v2", void **, void *, void *const *, size_t, const cuda_kernel_node *)             \
+  X(cuGraphAddChildGraphNode, "", void **, void *, void *const *, size_t, void *)                              \
   X(cuGraphAddDependencies, "_v2", void *, void *const *, void *const *, const cuda_edge *, size_t)            \
   X(cuGraphInstantiateWithFlags, "", void **, void *, unsigned long long)                                      \
   X(cuGraphExecDestroy, "", void *)                                                                            \
   X(cuGraphExecKernelNodeSetParams, "_v2", void *, void *, const cuda_kernel_node *)                           \
+  X(cuGraphExecChildGraphNodeSetParams, "", void *, void *, void *)                                            \
   X(cuGraphLaunch, "", void *, void *)                                                                         \
   X(cuTensorMapEncodeTiled, "", cuda_tensor_map *, int, uint32_t, void *, const uint64_t *, const uint64_t *,  \
     const uint32_t *, const uint32_t *, int, int, int, int)                                                    \

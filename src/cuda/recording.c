@@ -1,12 +1,12 @@
 /* Calls as one CUDA graph. When the caller's addresses change, only the nodes that use them are patched. */
 #include <string.h>
 
-#include "cuda/cuda.h"
+#include "cuda/custom.h"
 
 /* More than this would push what the running kernel needs out of L2. */
 enum { MOST_PREFETCHED_BYTES = 8 << 20 };
 
-/* One launch. */
+/* One launch, or all the work of a plugin's call, which is a child graph. */
 typedef struct {
   const kiln_call *call;
   cuda_kernel_node launch;
@@ -22,7 +22,7 @@ struct kiln_recording {
   KILN_LIST(int) slots; /* that any call uses */
   void **addresses;     /* of those, as the graph has them */
   const kiln_parents *parents;
-  void **last_of_call; /* while the graph is built */
+  const node **last_of_call; /* while the graph is built */
   void *graph, *executable;
   bool current;
 };
@@ -35,6 +35,7 @@ bool kiln_cuda_is_capturing(kiln_queue *base) {
 }
 
 static const kiln_cuda_kernel *kernel_of(const kiln_call *call) { return (const kiln_cuda_kernel *)call->kernel; }
+static bool is_plugin(const node *n) { return n->call->kernel->tactic == &kiln_cuda_custom; }
 static void **tensors_of(const node *n) { return (void **)(n->arguments + 1); }
 
 static node node_create(kiln_arena *arena, const kiln_queue *queue, const kiln_call *call, int phase) {
@@ -89,24 +90,52 @@ static void destroy_graph(void *resource) {
 
 static bool has_dependent_launch(const kiln_queue *queue) { return kiln_gpu(queue->device)->arch >= 90; }
 
-static void build_graph(kiln_recording *recording, const kiln_queue *queue) {
-  cuda_edge edge = {0};
-  if (has_dependent_launch(queue))
-    edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
-  destroy_graph(recording); /* of an attempt that failed */
-  recording->graph = NULL;
-  KILN_CUDA(cuGraphCreate, &recording->graph, 0);
-  void **last_of_call = recording->last_of_call;
-  KILN_EACH(n, recording->nodes) {
+/* The caller destroys it. The queue's own stream is free for this, since capturing leaves earlier work alone. */
+static void *capture_plugin(const kiln_queue *queue, const node *n) {
+  return kiln_cuda_custom_capture(n->call, tensors_of(n), n->arguments->workspace,
+                                  ((const kiln_cuda_queue *)queue)->own_stream);
+}
+
+static void add_node(kiln_recording *recording, const kiln_queue *queue, node *n) {
+  if (is_plugin(n)) {
+    void *child = capture_plugin(queue, n);
+    cuda_result result = kiln_driver.cuGraphAddChildGraphNode(&n->handle, recording->graph, NULL, 0, child);
+    kiln_driver.cuGraphDestroy(child);
+    kiln_driver_check(result, "cuGraphAddChildGraphNode");
+  } else {
     KILN_CUDA(cuGraphAddKernelNode, &n->handle, recording->graph, NULL, 0, &n->launch);
-    n->patched = true;
-    ptrdiff_t number = n->call - recording->nodes.at[0].call;
+  }
+  n->patched = true;
+}
+
+/* An edge that starts a node early must join two kernels, of which the second waits for the first by itself. */
+static void add_edges(kiln_recording *recording, const kiln_queue *queue, const node *n, const int *parents,
+                      int count) {
+  bool early = has_dependent_launch(queue) && !is_plugin(n);
+  for (int i = 0; i < count; i++) early &= !is_plugin(recording->last_of_call[parents[i]]);
+  cuda_edge edge = {0};
+  if (early) edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
+  for (int i = 0; i < count; i++)
+    KILN_CUDA(cuGraphAddDependencies, recording->graph, &recording->last_of_call[parents[i]]->handle, &n->handle, &edge,
+              1);
+}
+
+static int call_number(const kiln_recording *recording, const node *n) {
+  return (int)(n->call - recording->nodes.at[0].call);
+}
+
+static void build_graph(kiln_recording *recording, const kiln_queue *queue) {
+  destroy_graph(recording); /* of an attempt that failed, or one that could not be patched */
+  recording->graph = recording->executable = NULL;
+  KILN_CUDA(cuGraphCreate, &recording->graph, 0);
+  KILN_EACH(n, recording->nodes) {
+    add_node(recording, queue, n);
+    int number = call_number(recording, n);
     if (n != recording->nodes.at && (!recording->parents || n[-1].call == n->call))
-      KILN_CUDA(cuGraphAddDependencies, recording->graph, &n[-1].handle, &n->handle, &edge, 1);
+      add_edges(recording, queue, n, &(int){call_number(recording, n - 1)}, 1);
     else if (recording->parents)
-      KILN_EACH(parent, recording->parents[number])
-        KILN_CUDA(cuGraphAddDependencies, recording->graph, &last_of_call[*parent], &n->handle, &edge, 1);
-    last_of_call[number] = n->handle;
+      add_edges(recording, queue, n, recording->parents[number].at, recording->parents[number].count);
+    recording->last_of_call[number] = n;
   }
   KILN_CUDA(cuGraphInstantiateWithFlags, &recording->executable, recording->graph, 0);
 }
@@ -125,7 +154,7 @@ kiln_recording *kiln_cuda_record(kiln_arena *arena, kiln_queue *queue, const kil
   link_weights(recording);
   kiln_arena_defer(arena, destroy_graph, recording);
   recording->parents = parents;
-  recording->last_of_call = KILN_NEW(arena, void *, count);
+  recording->last_of_call = KILN_NEW(arena, const node *, count);
   return recording;
 }
 
@@ -152,26 +181,41 @@ static void launch_directly(const kiln_cuda_queue *queue, kiln_recording *record
   recording->current = false;
   KILN_EACH(n, recording->nodes) {
     set_addresses(n, slots);
+    if (is_plugin(n)) {
+      kiln_cuda_custom_enqueue(n->call, tensors_of(n), n->arguments->workspace, queue->stream);
+      continue;
+    }
     cuda_launch_attribute early = {CUDA_LAUNCH_PROGRAMMATIC, {1}};
     cuda_launch_config config = {{n->launch.grid[0], 1, 1},
                                  {n->launch.block[0], 1, 1},
                                  n->launch.shared_bytes,
                                  queue->stream,
                                  &early,
-                                 n != recording->nodes.at && has_dependent_launch(&queue->base)};
+                                 n != recording->nodes.at && !is_plugin(n - 1) && has_dependent_launch(&queue->base)};
     KILN_CUDA(cuLaunchKernelEx, &config, n->launch.function, n->argument_list, NULL);
   }
 }
 
-static void patch(kiln_recording *recording, void *const *slots) {
+/* Fails if the plugin has launched other work than last time. */
+static bool patch_plugin(const kiln_queue *queue, const kiln_recording *recording, const node *n) {
+  void *child = capture_plugin(queue, n);
+  cuda_result result = kiln_driver.cuGraphExecChildGraphNodeSetParams(recording->executable, n->handle, child);
+  kiln_driver.cuGraphDestroy(child);
+  return !result;
+}
+
+static void patch(const kiln_queue *queue, kiln_recording *recording, void *const *slots) {
   for (int i = 0; i < recording->slots.count; i++) {
     recording->current &= recording->addresses[i] == slots[recording->slots.at[i]];
     recording->addresses[i] = slots[recording->slots.at[i]];
   }
   if (recording->current) return;
+  KILN_EACH(n, recording->nodes) set_addresses(n, slots);
+  if (!recording->executable) build_graph(recording, queue);
   KILN_EACH(n, recording->nodes) {
-    set_addresses(n, slots);
-    if (!n->patched) KILN_CUDA(cuGraphExecKernelNodeSetParams, recording->executable, n->handle, &n->launch);
+    if (n->patched) continue;
+    if (!is_plugin(n)) KILN_CUDA(cuGraphExecKernelNodeSetParams, recording->executable, n->handle, &n->launch);
+    else if (!patch_plugin(queue, recording, n)) build_graph(recording, queue);
     n->patched = true;
   }
   recording->current = true;
@@ -181,6 +225,8 @@ static void patch(kiln_recording *recording, void *const *slots) {
  * 5% in all for BERT and ViT on an H200. */
 void kiln_cuda_prime(kiln_queue *queue, kiln_recording *recording, void *const *slots) {
   if (recording->executable || recording->nodes.count < 2) return;
+  KILN_EACH(n, recording->nodes)
+    if (is_plugin(n)) return; /* It is only ever shown real addresses, so the first run makes the graph. */
   KILN_EACH(n, recording->nodes) set_addresses(n, slots);
   build_graph(recording, queue);
 }
@@ -191,7 +237,6 @@ void kiln_cuda_replay(kiln_queue *base, kiln_recording *recording, void *const *
     launch_directly(queue, recording, slots);
     return;
   }
-  kiln_cuda_prime(base, recording, slots);
-  patch(recording, slots);
+  patch(base, recording, slots);
   KILN_CUDA(cuGraphLaunch, recording->executable, queue->stream);
 }

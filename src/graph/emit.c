@@ -13,7 +13,8 @@ static void raise_tier(kiln_size size, void *user) {
 }
 
 void kiln_value_set_tier(kiln_value *value) {
-  value->tier = value->primitive == KILN_INPUT || kiln_is_host_step(value) ? KILN_PER_RUN : KILN_AT_BUILD;
+  bool varies = value->primitive == KILN_INPUT || value->primitive == KILN_CUSTOM || kiln_is_host_step(value);
+  value->tier = varies ? KILN_PER_RUN : KILN_AT_BUILD;
   for (int i = 0; i < value->input_count; i++) value->tier = KILN_MAX(value->tier, value->inputs[i]->tier);
   if (value->tier != KILN_PER_RUN) kiln_value_sizes(value, raise_tier, value);
 }

@@ -18,10 +18,10 @@ void kiln_graph_add_output(kiln_graph *graph, kiln_value *value) {
 }
 
 const char *kiln_primitive_name(kiln_primitive primitive) {
-  static const char *const names[] = {"input", "literal", "ramp",     "view",    "reshape",   "concat", "map",
-                                      "take",  "matmul",  "conv",     "pool",    "attention", "reduce", "softmax",
-                                      "norm",  "scan",    "sort",     "scatter", "suppress",  "read",   "if",
-                                      "loop",  "result",  "sequence", "absent"};
+  static const char *const names[] = {"input", "literal", "ramp",   "view",     "reshape",   "concat", "map",
+                                      "take",  "matmul",  "conv",   "pool",     "attention", "reduce", "softmax",
+                                      "norm",  "scan",    "sort",   "scatter",  "suppress",  "custom", "read",
+                                      "if",    "loop",    "result", "sequence", "absent"};
   _Static_assert(KILN_COUNT(names) == KILN_PRIMITIVE_COUNT, "one name for each primitive");
   return names[primitive];
 }

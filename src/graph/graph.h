@@ -43,11 +43,13 @@ typedef enum {
                   * non-maximum suppression. In order along N, a candidate is kept unless its intersection over union
                   * with a kept one exceeds the threshold. A box is (low, low, high, high). */
 
+  KILN_CUSTOM, /* A plugin computes its RESULTs, in every run; see custom.h */
+
   /* The rest run on the host, between stages of device work. */
   KILN_READ,   /* sets the symbols from `first_symbol` on to the elements of its int64 input */
   KILN_IF,     /* see kiln_control */
   KILN_LOOP,   /* see kiln_control */
-  KILN_RESULT, /* output `index` of the IF or LOOP that is its input */
+  KILN_RESULT, /* output `index` of the CUSTOM, IF or LOOP that is its input */
 
   KILN_SEQUENCE, /* while lowering only: a sequence, whose items are its inputs */
   KILN_ABSENT,   /* while lowering only: an optional without a value */
@@ -88,6 +90,7 @@ typedef struct {
 } kiln_window;
 
 typedef struct kiln_graph kiln_graph;
+typedef struct kiln_custom kiln_custom;
 
 /* IF    bodies[0] runs if `count` is not 0, else bodies[1]. The node's inputs are those of the first body, then those
  *       of the second.
@@ -141,6 +144,7 @@ typedef union {
   int descending;   /* SORT */
   int first_symbol; /* READ */
   kiln_control *control;
+  const kiln_custom *custom;
 } kiln_parameters;
 
 typedef struct kiln_value {

@@ -1,7 +1,7 @@
 /* The list of operator families. */
 #include <string.h>
 
-#include "ops/operator.h"
+#include "ops/plugin.h"
 
 /* X(name) stands for the array kiln_<name>_operators. */
 #define FAMILIES(X)      \
@@ -53,7 +53,7 @@ const kiln_operator *kiln_operator_find(const char *domain, const char *name) {
   for (int i = 0; i < KILN_COUNT(families); i++)
     for (const kiln_operator *entry = families[i]; entry->name; entry++)
       if (entry->name[0] == name[0] && strcmp(entry->name, name) == 0 && serves(entry, domain)) return entry;
-  return NULL;
+  return kiln_plugin_find(domain ? domain : "", name);
 }
 
 const kiln_operator *kiln_operator_at(int index) {

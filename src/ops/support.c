@@ -68,6 +68,7 @@ void kiln_model_check_operators(kiln_arena *arena, const kiln_model *model) {
     kiln_print(&text, "%s%s (%d node%s '%s')", entry == s.missing.at ? "" : ", ", full_name(arena, entry->example),
                entry->count, entry->count == 1 ? "," : "s, such as", entry->example->label);
   }
-  KILN_DECLINE("unsupported operator%s: %s; export the model with the operators listed in docs/operators.md",
+  KILN_DECLINE("unsupported operator%s: %s; load a plugin with --plugins (kiln_plugin_load, tensorkiln.load_plugin), "
+               "or export the model with the operators listed in docs/operators.md",
                s.missing.count == 1 ? "" : "s", kiln_text_string(&text));
 }

@@ -132,7 +132,7 @@ static void find_latest(fuser *f, kiln_graph *graph) {
     for (int i = 0; i < value->input_count; i++)
       own->latest = KILN_MAX(own->latest, f->facts[value->inputs[i]->id].latest);
     if (kiln_is_host_step(value)) last_host_step = value->position;
-    if (kiln_is_host_step(value) || anchors(f, value)) own->latest = value->position;
+    if (kiln_is_host_step(value) || anchors(f, value) || value->primitive == KILN_CUSTOM) own->latest = value->position;
   }
 }
 

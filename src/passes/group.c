@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "graph/custom.h"
+
 const kiln_shape *kiln_group_domain(const kiln_group *group) {
   return group->plain ? &group->accesses.at[group->accesses.count - 1].shape : &group->epilogue.domain;
 }
@@ -71,6 +73,8 @@ void kiln_group_mark_symbols(kiln_arena *scratch, const kiln_group *group, bool 
 
 uint64_t kiln_group_written(const kiln_group *group) {
   uint64_t written = group->plain ? UINT64_C(1) << (group->accesses.count - 1) : 0;
+  for (int i = 1; kiln_is_custom(group->anchor) && i <= group->anchor->as.custom->results.count; i++)
+    written |= UINT64_C(1) << (group->accesses.count - i);
   KILN_EACH(instruction, group->epilogue.code)
     if (instruction->action == KILN_DO_STORE) written |= UINT64_C(1) << instruction->access;
   return written;
@@ -114,6 +118,7 @@ uint64_t kiln_group_hash(kiln_arena *scratch, const kiln_group *group, const int
 
 static const char *anchor_name(const kiln_value *anchor) {
   static const char *const reductions[] = {"sum", "product", "maximum", "minimum", "argmax", "argmin"};
+  if (kiln_is_custom(anchor)) return anchor->as.custom->plugin->name;
   if (anchor->primitive == KILN_MAP) return kiln_op_name(anchor->as.op);
   return anchor->primitive == KILN_REDUCE ? reductions[anchor->as.reduce.how] : kiln_primitive_name(anchor->primitive);
 }

@@ -47,7 +47,7 @@ typedef struct {
 /* No expression is longer, and no group has more accesses. */
 enum { KILN_MAX_INSTRUCTIONS = 256, KILN_MAX_ACCESSES = 64 };
 
-/* There are three forms:
+/* There are four forms:
  *
  *   map    No anchor. The epilogue does everything.
  *   fused  MATMUL, CONV, POOL, ATTENTION, REDUCE, SOFTMAX or NORM on floats of up to 32 bits, except ARGMAX and
@@ -55,6 +55,8 @@ enum { KILN_MAX_INSTRUCTIONS = 256, KILN_MAX_ACCESSES = 64 };
  *          epilogue's domain is the anchor's shape. REDUCE, SOFTMAX and NORM read their input from the last
  *          instruction of the prologue; the others from the first accesses, one for each input of the anchor.
  *   plain  Any other anchor, with no expressions. The accesses are its inputs, then its result.
+ *   custom A plugin's, with no expressions. The accesses are its inputs, then its results, all dense and row-major.
+ *          The epilogue's domain is empty if they all are.
  *
  * In the fused form, factors that are not constant have stride 1 along the axis named here, unless it has length 1:
  *   MATMUL     the first factor's K. The second factor may have any strides.

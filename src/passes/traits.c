@@ -52,8 +52,8 @@ static void pass_back(const kiln_value *value, kiln_traits *traits) {
   /* A layer on learned input is no more exact than that input, so nothing before it needs to be. */
   bool passes_on =
       own->delicate && kiln_is_float(value->dtype) && !(kiln_is_layer(value) && kiln_has_learned_input(value, traits));
-  bool reads_exactly = kiln_is_host_step(value) || kiln_is_map(value, KILN_OP_BITCAST) ||
-                       (value->primitive == KILN_CONCAT && own->delivered);
+  bool reads_exactly = kiln_is_host_step(value) || value->primitive == KILN_CUSTOM ||
+                       kiln_is_map(value, KILN_OP_BITCAST) || (value->primitive == KILN_CONCAT && own->delivered);
   for (int i = 0; i < value->input_count; i++) {
     traits[value->inputs[i]->id].delicate |= passes_on || magnifies_errors(value);
     traits[kiln_view_root(value->inputs[i])->id].delivered |= reads_exactly;

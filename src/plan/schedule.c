@@ -1,4 +1,5 @@
 /* Puts groups in order, and adds the copies that layouts could not avoid. */
+#include "graph/custom.h"
 #include "graph/emit.h"
 #include "plan/scheduler.h"
 
@@ -133,6 +134,14 @@ static kiln_place locate_as(kiln_scheduler *s, const kiln_value *value, kiln_nee
   return *(kiln_place *)*slot;
 }
 
+static kiln_place locate_dense(kiln_scheduler *s, const kiln_value *value, kiln_dtype dtype) {
+  kiln_place place = kiln_locate(s, value);
+  kiln_layout dense = kiln_layout_row_major(&value->shape);
+  if (s->schedule->buffers.at[place.buffer].dtype == dtype && kiln_layout_same(&value->shape, &place.layout, &dense))
+    return place;
+  return copy_as(s, value, dtype, kiln_row_major_order(kiln_rank(value)));
+}
+
 /* ---- Computing values */
 
 static void read_operands(kiln_scheduler *s, kiln_group *group) {
@@ -193,12 +202,41 @@ static void compute_concat(kiln_scheduler *s, const kiln_value *concat) {
   }
 }
 
+static int buffer_for_result(kiln_scheduler *s, const kiln_value *result) {
+  for (int i = 0; i < s->graph->outputs.count; i++)
+    if (s->graph->outputs.at[i] == result) return kiln_output_buffer(s->schedule, i);
+  return kiln_add_buffer(s, result, result->dtype, kiln_row_major_order(kiln_rank(result)));
+}
+
+static void compute_custom(kiln_scheduler *s, const kiln_value *value) {
+  const kiln_custom *custom = value->as.custom;
+  kiln_group *group = group_create(s, KILN_PER_RUN);
+  group->anchor = value;
+  add_sources(s, group, value);
+  for (int i = 0; i < custom->input_count; i++) {
+    if (!custom->input_dtypes[i]) continue;
+    const kiln_value *input = value->inputs[group->accesses.count];
+    kiln_place place = locate_dense(s, input, custom->input_dtypes[i]);
+    kiln_add_access(s, group, &input->shape, &place);
+  }
+  kiln_size total = kiln_size_of(0);
+  KILN_EACH(result, custom->results) {
+    set_place(s, *result, whole_buffer(s, buffer_for_result(s, *result)));
+    kiln_add_access(s, group, &(*result)->shape, s->places[(*result)->id]);
+    total = kiln_size_add(total, kiln_shape_count(&(*result)->shape));
+  }
+  group->epilogue.domain = custom->results.count == 1 ? custom->results.at[0]->shape : KILN_SHAPE(total);
+  add_step(s, group);
+}
+
 static void compute(kiln_scheduler *s, const kiln_value *value) {
+  if (value->primitive == KILN_RESULT) value = value->inputs[0];
   const kiln_value *leader = s->fusion[value->id].leader ? s->fusion[value->id].leader : value;
   if (s->computed[leader->id]) return;
   s->computed[leader->id] = true;
   if (s->fusion[leader->id].leader) compute_group(s, leader);
   else if (value->primitive == KILN_CONCAT) compute_concat(s, value);
+  else if (value->primitive == KILN_CUSTOM) compute_custom(s, value);
 }
 
 kiln_place kiln_locate(kiln_scheduler *s, const kiln_value *value) {
@@ -219,15 +257,6 @@ kiln_place kiln_locate(kiln_scheduler *s, const kiln_value *value) {
 
 /* ---- Stages */
 
-static int dense_buffer(kiln_scheduler *s, const kiln_value *value) {
-  kiln_place place = kiln_locate(s, value);
-  kiln_layout dense = kiln_layout_row_major(&value->shape);
-  if (s->schedule->buffers.at[place.buffer].dtype == value->dtype &&
-      kiln_layout_same(&value->shape, &place.layout, &dense))
-    return place.buffer;
-  return copy_as(s, value, value->dtype, kiln_row_major_order(kiln_rank(value))).buffer;
-}
-
 static int first_symbol_of(const kiln_value *host) {
   return host->primitive == KILN_READ ? host->as.first_symbol : host->as.control->first_symbol;
 }
@@ -241,7 +270,8 @@ static void begin_stage(kiln_scheduler *s, const kiln_value *value) {
 
 static void end_stage(kiln_scheduler *s, const kiln_value *host) {
   int *operands = KILN_NEW(s->arena, int, host->input_count);
-  for (int i = 0; i < host->input_count; i++) operands[i] = dense_buffer(s, host->inputs[i]);
+  for (int i = 0; i < host->input_count; i++)
+    operands[i] = locate_dense(s, host->inputs[i], host->inputs[i]->dtype).buffer;
   kiln_stage *stage = current_stage(s);
   stage->host = host;
   stage->operands = operands;

@@ -56,10 +56,6 @@ typedef struct {
   kiln_table writers; /* from a schedule and a buffer's number to kiln_step_numbers */
 } search;
 
-static bool writes(const kiln_group *group, int access) {
-  return group->plain ? access == group->accesses.count - 1 : find_use(group, access, KILN_DO_STORE) != NULL;
-}
-
 static void add_once(kiln_arena *arena, kiln_step_numbers *numbers, int number) {
   KILN_EACH(known, *numbers)
     if (*known == number) return;
@@ -73,7 +69,7 @@ static void visit(void *user, kiln_schedule *schedule, kiln_step *step) {
     void **slot = kiln_table_slot(&s->writers, key, sizeof key);
     if (!*slot) *slot = KILN_NEW(s->arena, kiln_step_numbers, 1);
     kiln_step_numbers *writers = *slot;
-    if (writes(step->group, i)) {
+    if (kiln_group_written(step->group) >> i & 1) {
       add_once(s->arena, writers, step->number);
       continue;
     }

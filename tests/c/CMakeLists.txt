@@ -10,7 +10,9 @@ foreach(source ${test_sources})
 endforeach()
 
 set(example_model ${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx)
-target_compile_definitions(test_api PRIVATE EXAMPLE_MODEL="${example_model}")
+foreach(name test_api test_refit)
+  target_compile_definitions(${name} PRIVATE EXAMPLE_MODEL="${example_model}")
+endforeach()
 foreach(allocator malloc calloc realloc aligned_alloc posix_memalign mmap)
   target_link_options(test_api PRIVATE LINKER:--wrap=${allocator})
 endforeach()
@@ -18,6 +20,14 @@ endforeach()
 # The tests of the command load it.
 add_library(nvtx_profiler MODULE nvtx_profiler.c)
 set_target_properties(nvtx_profiler PROPERTIES C_VISIBILITY_PRESET default)
+
+# tests/test_plugins.py loads these. They link nothing of ours.
+add_library(frames MODULE ${PROJECT_SOURCE_DIR}/examples/plugin/frames.c)
+add_library(odd_plugin MODULE odd_plugin.c)
+foreach(plugin frames odd_plugin)
+  target_include_directories(${plugin} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${plugin} PRIVATE m ${CMAKE_DL_LIBS})
+endforeach()
 
 # The example takes the shared library, which so proves that it exports the API.
 add_executable(classify ${PROJECT_SOURCE_DIR}/examples/classify.c)
