@@ -198,6 +198,10 @@ static void take(evaluator *e, int step) {
     else add_offsets(e, instruction, i, row_offsets, height > 1 ? BY_ROW : BY_NEITHER);
 
   kiln_matrix out = place_result(e, step, v);
+  if (!across && data.column_step == 1 && at->stored == at->held && at->held_bytes == sizeof(float)) {
+    e->program->isa->gather_rows(out, data.data, row_offsets, height, width);
+    return;
+  }
   for (int64_t r = 0; r < height; r++) {
     kiln_matrix to = {(char *)out.data + r * out.row_step * at->held_bytes, 0, 1};
     kiln_matrix row = {(char *)data.data + row_offsets[r] * at->stored_bytes, 0, data.column_step};

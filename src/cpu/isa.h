@@ -133,6 +133,8 @@ typedef struct {
   kiln_block_function word_to_float;
   /* Between matrices of four-byte elements with any steps. */
   void (*copy)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
+  /* Row r starts `offsets[r]` elements into `from`. The elements of a row are adjacent on both sides. */
+  void (*gather_rows)(kiln_matrix to, const void *from, const int64_t *offsets, int64_t rows, int64_t columns);
 
   void (*follow)(const kiln_chain *chain, int64_t row, int64_t rows, int64_t column, int64_t columns);
   void (*multiply)(const kiln_panel_product *product);

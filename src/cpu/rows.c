@@ -7,7 +7,7 @@
 
 enum {
   BUFFER_ELEMENTS = 8192,
-  SHORT_ROW = 16,       /* Shorter runs are quicker to transpose than to fold across lanes. */
+  SHORT_ROW = 40,       /* Shorter runs are quicker to transpose than to fold across lanes. */
   FEW_COLUMNS = 8,      /* Fewer inner elements would leave most lanes idle. */
   LEAST_PIECE_ROWS = 16 /* so that a reduction's partial results are few beside its input */
 };

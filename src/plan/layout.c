@@ -97,6 +97,20 @@ kiln_axes kiln_preferred_order(const kiln_group *group) {
 
 /* ---- Costs */
 
+/* The axis of an image's channels, if the reader samples it at positions that the model computes; or -1. Unless they
+ * are adjacent, the CPU takes them one at a time. */
+static int sampled_channels(const kiln_scheduler *s, const kiln_value *reader, int input) {
+  int indexed = reader->input_count - 1;
+  if (s->options->gpu || reader->primitive != KILN_TAKE || input || indexed < 2) return -1;
+  kiln_axis_set shared = kiln_axis_range(0, kiln_rank(reader));
+  for (int i = 1; i <= indexed; i++)
+    shared &= reader->inputs[i]->tier == KILN_PER_RUN ? kiln_repeating_axes(reader->inputs[i]) : 0;
+  for (int axis = kiln_rank(reader) - 1; axis >= 0; axis--)
+    if (kiln_axis_in(shared, axis) && kiln_size_least(kiln_dim(reader, axis)) > KILN_FEW_CHANNELS)
+      return indexed + axis;
+  return -1;
+}
+
 static int cost_to_readers(const kiln_scheduler *s, const kiln_value *value, const kiln_layout *layout) {
   int cost = 0;
   bool copied = false;
@@ -109,7 +123,8 @@ static int cost_to_readers(const kiln_scheduler *s, const kiln_value *value, con
     }
     for (int i = 0; i < reader->input_count; i++)
       copied |= reader->inputs[i] == value &&
-                !kiln_has_unit_stride(&value->shape, layout, kiln_need_of(s, reader, i).unit_axis);
+                !(kiln_has_unit_stride(&value->shape, layout, kiln_need_of(s, reader, i).unit_axis) &&
+                  kiln_has_unit_stride(&value->shape, layout, sampled_channels(s, reader, i)));
   }
   return cost + (copied ? COST_OF_COPY : 0);
 }

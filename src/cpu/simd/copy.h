@@ -51,3 +51,13 @@ static void copy_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t 
   else if (columns < SQUARE && rows > columns) copy_words(flipped(to), flipped(from), columns, rows);
   else copy_words(to, from, rows, columns);
 }
+
+static void gather_rows(kiln_matrix to, const void *from, const int64_t *offsets, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++) {
+    loose_word *out = word_at(to, row, 0);
+    const loose_word *in = (const loose_word *)from + offsets[row];
+    int64_t at = 0;
+    for (; at + LANES <= columns; at += LANES) store(out + at, load(in + at));
+    if (at < columns) store_first(out + at, load_first(in + at, columns - at), columns - at);
+  }
+}

@@ -17,6 +17,7 @@ const kiln_isa ISA = {
     .word_ops = word_ops,
     .word_to_float = word_to_float,
     .copy = copy_matrix,
+    .gather_rows = gather_rows,
     .follow = follow,
     .multiply = multiply,
     .slide = slide_window,
