@@ -126,7 +126,9 @@ static void bench(const command_line *line) {
   check_result_file(line, "--exportTrace");
   check_result_file(line, "--html");
 
-  start_inputs(&inputs, open_engine(line));
+  command_line timed = *line;
+  timed.only_times = true;
+  start_inputs(&inputs, open_engine(&timed));
   load_inputs(&inputs, line);
   make_up_inputs(&inputs);
   kiln_context *context = create_context(&inputs);

@@ -28,7 +28,9 @@ const command_spec build_command = {
     .summary = "Compile an ONNX model into an engine file",
     .examples = "  kiln build model.onnx -o model.kiln --fp16\n"
                 "  kiln build model.onnx -o model.kiln --fp16 --samples=inputs --maxError=0.01\n"
+                "  kiln build model.onnx -o model.kiln --int8 --fp16 --samples=photos\n"
                 "  kiln build bert.onnx -o bert.kiln --dim batch=1:4:8 --dim sequence=1:128:512\n",
-    .groups = (const flag_group *const[]){&saving_flags, &guard_flags, &image_flags, ENGINE_FLAG_GROUPS, NULL},
+    .groups = (const flag_group *const[]){&saving_flags, &guard_flags, &calibration_flags, &image_flags,
+                                          ENGINE_FLAG_GROUPS, NULL},
     .run = build,
 };

@@ -30,7 +30,8 @@ const flag_group build_flags = {
         {"--bf16", NULL, "The same in bfloat16."},
         {"--stronglyTyped", NULL, "Round each node's results to their types in the model, and to no other."},
         {"--layerPrecisions", "LAYER:TYPE,...",
-         "Fix nodes to fp32, fp16 or bf16. LAYER is a name or an operator type, and may hold '*'.", .repeats = true},
+         "Fix nodes to fp32, fp16, bf16, int8 or fp8. LAYER is a name or operator type, and may hold '*'.",
+         .repeats = true},
         {"--layerOutputTypes", "LAYER:TYPE,...", "The same for their outputs. TYPE+TYPE gives one for each.",
          .repeats = true},
         {"--precisionConstraints", "prefer|obey",
@@ -121,18 +122,22 @@ static void add_example(void *user, int number, const input_set *sample) {
   }
 }
 
-/* Matching files to inputs takes the inputs' names and roles, and a reference engine is the quickest to build. */
+kiln_engine *build_reference_engine(const command_line *line, kiln_options *options) {
+  if (!options) options = create_options();
+  check(kiln_options_set(options, KILN_OPTION_TARGET, KILN_TARGET_CPU));
+  check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, 0));
+  check(kiln_options_set(options, KILN_OPTION_REFERENCE, 1));
+  return make_engine(kiln_engine_build, line->operand, options);
+}
+
 static void add_examples_from_samples(void *argument) {
   const command_line *line = ((const example_source *)argument)->line;
-  kiln_options *plain = create_options();
-  check(kiln_options_set(plain, KILN_OPTION_TARGET, KILN_TARGET_CPU));
-  check(kiln_options_set(plain, KILN_OPTION_REFERENCE, 1));
-  kiln_engine *engine = make_engine(kiln_engine_build, line->operand, plain);
+  kiln_engine *engine = build_reference_engine(line, NULL);
   input_set flags = {.profile = -1, .preprocessing = read_image_flags(line)};
   visit_samples(find_setting(line, "--shapesFrom")->value, engine, &flags, add_example, argument);
 }
 
-static kiln_options *read_engine_flags(const command_line *line, bool is_building) {
+kiln_options *read_basic_options(const command_line *line) {
   int target = choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO);
   const struct {
     kiln_option option;
@@ -156,12 +161,17 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
   const setting *timing_cache = find_setting(line, "--timingCacheFile");
   if (timing_cache) check(kiln_options_set_timing_cache(options, timing_cache->value));
   report_to_terminal(options, find_setting(line, "--verbose") != NULL);
-  if (!is_building) return options;
+  return options;
+}
 
+static kiln_options *read_engine_flags(const command_line *line, bool is_building) {
+  kiln_options *options = read_basic_options(line);
+  if (!is_building) return options;
   reject_together(line, "--example", "--shapesFrom");
   apply_precision_flags(line, options);
   apply_profile_flags(line, options);
-  apply_dla_flags(line, options, target == TARGET_DLA);
+  apply_dla_flags(line, options, choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO) == TARGET_DLA);
+  apply_quantization_flags(line, options);
   if (find_setting(line, "--shapesFrom")) run_inner_scope(add_examples_from_samples, &(example_source){line, options});
   return options;
 }
@@ -175,6 +185,7 @@ bool is_engine_file(const char *path) { return file_starts_with(path, ENGINE_SIG
 kiln_engine *open_engine(const command_line *line) {
   bool is_engine = is_engine_file(line->operand);
   const setting *unused = find_setting_in(line, &build_flags);
+  if (!unused) unused = find_setting_in(line, &quantization_flags);
   if (!unused) unused = find_setting_in(line, &profile_flags);
   if (!unused) unused = find_setting_in(line, &dla_flags);
   if (is_engine && unused)

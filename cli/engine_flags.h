@@ -1,17 +1,25 @@
 /* The flags that say how to build or load an engine. */
 #pragma once
 
+#include "calibration.h"
 #include "weights.h"
 
 extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profile_flags, report_flags;
 
 /* The groups of every subcommand that takes an engine or a model. */
-#define ENGINE_FLAG_GROUPS \
-  &device_flags, &build_flags, &dla_flags, &shape_flags, &profile_flags, &refit_flags, &report_flags
+#define ENGINE_FLAG_GROUPS                                                                                  \
+  &device_flags, &build_flags, &quantization_flags, &dla_flags, &shape_flags, &profile_flags, &refit_flags, \
+      &report_flags
 
 /* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
 kiln_engine *build_engine(const command_line *line);
 kiln_engine *open_engine(const command_line *line);
+
+/* The quickest engine to build, for what needs only the model or its inputs' names and roles. It changes `options`,
+ * which may be NULL. */
+kiln_engine *build_reference_engine(const command_line *line, kiln_options *options);
+/* All options but the layer rules, the scales and the profiles. The innermost scope owns them. */
+kiln_options *read_basic_options(const command_line *line);
 
 bool is_engine_file(const char *path);
 

@@ -25,6 +25,7 @@ typedef struct {
   const char *operand;
   int count;
   setting *settings; /* in the order typed */
+  bool only_times;   /* The engine's results will not be used, so 8-bit scales may be made up. */
 } command_line;
 
 typedef struct {

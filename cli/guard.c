@@ -4,14 +4,15 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "calibration.h"
 #include "samples.h"
 #include "tensor.h"
 #include "terminal.h"
 
 const flag_group guard_flags = {
-    "Accuracy guard",
+    "Calibration and the accuracy guard",
     (const flag_spec[]){
-        {"--samples", "DIR", "Measure against fp32 on these inputs, and widen what overflows or comes close."},
+        {"--samples", "DIR", "Calibrate 8 bits on these inputs; or else widen what overflows or comes close."},
         {"--maxError", "E", "Widen the least that brings every output's relative error within E, or fail."},
         {0}}};
 
@@ -60,10 +61,15 @@ static double max_error(const command_line *line) {
   return limit;
 }
 
+/* The guard keeps its samples in memory, and calibrating takes many. */
+static bool wants_guard(const command_line *line) {
+  return find_setting(line, "--samples") && (max_error(line) > 0 || !calibrates_on_samples(line));
+}
+
 void check_guard_flags(const command_line *line) {
   const setting *samples = find_setting(line, "--samples");
   if (max_error(line) > 0 && !samples) fail_usage("--maxError needs inputs to measure on; add --samples=DIR");
-  reject_together(line, "--samples", "--gpuArch");
+  if (wants_guard(line)) reject_together(line, "--samples", "--gpuArch");
   if (samples && access(samples->value, R_OK) != 0)
     fail("cannot read the samples in '%s'; give a folder of input files", samples->value);
 }
@@ -72,7 +78,7 @@ static void destroy_options(void *options) { kiln_options_destroy(options); }
 
 char *guard_engine(const command_line *line, kiln_engine *engine) {
   const setting *samples = find_setting(line, "--samples");
-  if (!samples) return NULL;
+  if (!wants_guard(line)) return NULL;
   sample_store *store = allocate(1, sizeof *store);
   defer(release_samples, store);
   input_set flags = {.profile = -1, .preprocessing = read_image_flags(line)};

@@ -10,7 +10,9 @@ static kiln_dtype parse_type(const setting *given, const char *text) {
   if (strcasecmp(text, "fp32") == 0) return KILN_FLOAT32;
   if (strcasecmp(text, "fp16") == 0) return KILN_FLOAT16;
   if (strcasecmp(text, "bf16") == 0) return KILN_BFLOAT16;
-  reject_setting(given, format_text("'%s' is not a precision; use fp32, fp16 or bf16", text));
+  if (strcasecmp(text, "int8") == 0) return KILN_INT8;
+  if (strcasecmp(text, "fp8") == 0) return KILN_FLOAT8_E4M3FN;
+  reject_setting(given, format_text("'%s' is not a precision; use fp32, fp16, bf16, int8 or fp8", text));
 }
 
 static void add_device_rule(kiln_options *options, const setting *given, named_value rule) {

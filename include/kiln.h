@@ -136,7 +136,9 @@ typedef enum {
   KILN_OPTION_DLA = 13,                /* built in: a kiln_dla */
   KILN_OPTION_DLA_CORE = 14,           /* built in: 0, the default, or 1 */
   KILN_OPTION_GPU_FALLBACK = 15,       /* built in: 1 leaves to the GPU what DLA cannot run; default 0 */
-  KILN_OPTION_DLA_STANDALONE = 16      /* built in: 1 holds the model to the rules of a standalone loadable */
+  KILN_OPTION_DLA_STANDALONE = 16,     /* built in: 1 holds the model to the rules of a standalone loadable */
+  KILN_OPTION_QUANTIZATION = 17, /* built in: KILN_INT8 or KILN_FLOAT8_E4M3FN for matrix work; default 0, neither */
+  KILN_OPTION_INVENT_SCALES = 18 /* built in: 1 makes up scales if there are none, which is good for timing only */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);
@@ -152,10 +154,10 @@ typedef enum {
   KILN_LAYER_ON_GPU = 3
 } kiln_layer_setting;
 
-/* Fixes the precision of nodes, or the types of their outputs, to float32, float16 or bfloat16. It is built in.
- * `pattern` is a node's name or an operator type, and may hold any number of '*'. A rule for a normalization also
- * covers one that is spelled out. Where rules overlap, an exact name wins and "*" loses; otherwise the later wins.
- * `count` is 1, or for output types the number of the node's outputs.
+/* Fixes the precision of nodes, or the types of their outputs, to float32, float16, bfloat16, int8 or float8_e4m3fn.
+ * It is built in. `pattern` is a node's name or an operator type, and may hold any number of '*'. A rule for a
+ * normalization also covers one that is spelled out. Where rules overlap, an exact name wins and "*" loses; otherwise
+ * the later wins. `count` is 1, or for output types the number of the node's outputs.
  *
  * ON_DLA and ON_GPU place the nodes of an engine for DLA, and take no types. */
 KILN_API kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
@@ -377,6 +379,55 @@ KILN_API kiln_status kiln_context_time_groups(kiln_context *context, int count, 
 
 /* Adds the distinct input shapes that this context has bound (the first 1,024) to `options` as examples. */
 KILN_API kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options);
+
+/* ---- Calibration. To quantize a model that has no QuantizeLinear nodes takes a scale for each activation. These
+ * handles serve one thread at a time. */
+
+/* A table from tensor names to scales. A scale is that of int8: the tensor's range over 127, for FP8 too. */
+typedef struct kiln_calibration kiln_calibration;
+
+KILN_API kiln_status kiln_calibration_create(kiln_calibration **out_calibration);
+KILN_API void kiln_calibration_destroy(kiln_calibration *calibration);
+
+/* Whatever adds an entry replaces one of the same name. */
+KILN_API kiln_status kiln_calibration_set(kiln_calibration *calibration, const char *tensor, float scale);
+/* The name of an entry, which lives as long as the calibration, or NULL past the last. `out_scale` may be NULL. */
+KILN_API const char *kiln_calibration_entry(const kiln_calibration *calibration, int index, float *out_scale);
+
+/* Adds the entries of a calibration cache in TensorRT's format: all of them, or none if it fails. */
+KILN_API kiln_status kiln_calibration_read(kiln_calibration *calibration, const void *cache, size_t bytes);
+/* The text of such a cache. Release it with kiln_free. */
+KILN_API kiln_status kiln_calibration_write(const kiln_calibration *calibration, char **out_cache);
+
+/* Copies the scales for a build with KILN_OPTION_QUANTIZATION, or with layer rules for 8 bits. NULL removes them. */
+KILN_API kiln_status kiln_options_set_calibration(kiln_options *options, const kiln_calibration *calibration);
+
+/* Measures activations in float32, in memory that does not grow with the number of samples. */
+typedef struct kiln_calibrator kiln_calibrator;
+
+/* The engine gives only its model, and must outlive the calibrator; one built with KILN_OPTION_REFERENCE costs least.
+ * `options` give the target, device and threads, and NULL takes the engine's. Every activation is measured, unless they
+ * ask for FP8: then only those that weights multiply. */
+KILN_API kiln_status kiln_calibrator_create(const kiln_engine *engine, const kiln_options *options,
+                                            kiln_calibrator **out_calibrator);
+KILN_API void kiln_calibrator_destroy(kiln_calibrator *calibrator);
+
+/* Runs one batch of any valid shape: a tensor for each input, in host or device memory. A failure adds nothing. */
+KILN_API kiln_status kiln_calibrator_add(kiln_calibrator *calibrator, const kiln_tensor *inputs);
+
+typedef enum {
+  KILN_CALIBRATE_ENTROPY = 0,   /* the range that loses the least information; for convolutional networks */
+  KILN_CALIBRATE_MIN_MAX = 1,   /* the largest magnitude; for transformers and FP8 */
+  KILN_CALIBRATE_PERCENTILE = 2 /* the range that holds `percentile` percent of the magnitudes, such as 99.99 */
+} kiln_calibration_method;
+
+/* Adds scales for the batches so far to `calibration`. A tensor that was always 0 gets none. */
+KILN_API kiln_status kiln_calibrator_scales(const kiln_calibrator *calibrator, kiln_calibration_method method,
+                                            double percentile, kiln_calibration *calibration);
+
+/* Writes the model that the engine runs as an ONNX file, with the QuantizeLinear and DequantizeLinear nodes that it was
+ * given, and an opset raised as far as they need. Weights of over 1 GiB go to `path` with ".data" after it. */
+KILN_API kiln_status kiln_engine_export(const kiln_engine *engine, const char *path);
 
 /* ---- Verifiers compare an engine with the fp32 reference, or with saved outputs. Each serves one thread at a time. */
 

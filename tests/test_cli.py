@@ -16,7 +16,7 @@ from cli_support import DIGITS, QUICK, difference_model, first_output, identity_
 
 ROOT = DIGITS.parents[1]
 MODEL = DIGITS / "digits.onnx"
-COMMANDS = ["build", "run", "bench", "inspect", "verify", "refit", "partition"]
+COMMANDS = ["build", "run", "bench", "inspect", "verify", "calibrate", "refit", "partition"]
 
 
 def input_shapes(kiln, *arguments):

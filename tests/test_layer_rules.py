@@ -162,7 +162,7 @@ def test_a_rule_that_matches_nothing_names_the_nearest(typed, nearest, caplog):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"layer_precisions": {"Relu": "int8"}}, "layer_precisions"),
+        ({"layer_precisions": {"Relu": "int4"}}, "layer_precisions"),
         ({"layer_precisions": {"Relu": ["fp32", "fp16"]}}, "give one"),
         ({"layer_precisions": "Relu:fp32"}, "give a dict"),
         ({"layer_precisions": {"Relu": "fp32"}, "strongly_typed": True}, "strong typing"),
@@ -188,7 +188,7 @@ def test_the_flags(kiln, tmp_path):
     assert "(the precision rule 'Gemm:bf16')" in kiln("inspect", "m.kiln", cwd=tmp_path).stdout
     start = ["build", "m.onnx", "-o", "new.kiln"]
     assert_refused(kiln, tmp_path, [*start, "--layerPrecisions=Gem:fp32", "--precisionConstraints=obey"], ["'Gemm'"])
-    assert_refused(kiln, tmp_path, [*start, "--layerPrecisions=Gemm:int8"], ["fp32, fp16 or bf16"], status=2)
+    assert_refused(kiln, tmp_path, [*start, "--layerPrecisions=Gemm:int4"], ["fp32, fp16, bf16, int8 or fp8"], status=2)
     assert_refused(kiln, tmp_path, [*start, "--layerPrecisions=Gemm"], ["LAYER:fp32"], status=2)
     assert_refused(
         kiln, tmp_path, [*start, "--layerPrecisions=*:fp16", "--stronglyTyped"], ["--stronglyTyped"], status=2

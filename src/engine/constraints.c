@@ -59,6 +59,16 @@ const kiln_layer_rule *kiln_rule_for(const kiln_recipe *recipe, kiln_layer_setti
   return closest_rule(recipe, setting, &(listed_node){node});
 }
 
+const char *kiln_precision_name(kiln_dtype dtype) {
+  switch (dtype) {
+  case KILN_FLOAT32: return "fp32";
+  case KILN_FLOAT16: return "fp16";
+  case KILN_BFLOAT16: return "bf16";
+  case KILN_FLOAT8_E4M3FN: return "fp8";
+  default: return kiln_dtype_name(dtype);
+  }
+}
+
 static const char *spell_rule(kiln_arena *arena, const kiln_layer_rule *rule) {
   if (rule->setting >= KILN_LAYER_ON_DLA)
     return kiln_sprintf(arena, "the device rule '%s:%s'", rule->pattern,
@@ -68,7 +78,7 @@ static const char *spell_rule(kiln_arena *arena, const kiln_layer_rule *rule) {
              rule->pattern);
   for (int i = 0; i < rule->count; i++) {
     kiln_dtype dtype = rule->dtypes[i];
-    kiln_print(&text, "%s%s", i ? "+" : ":", dtype == KILN_FLOAT32 ? "fp32" : dtype == KILN_FLOAT16 ? "fp16" : "bf16");
+    kiln_print(&text, "%s%s", i ? "+" : ":", kiln_precision_name(dtype));
   }
   kiln_print(&text, "'");
   return kiln_text_string(&text);
@@ -87,6 +97,12 @@ const kiln_pins *kiln_pins_resolve(kiln_arena *arena, const kiln_model *model, c
   KILN_EACH(entry, nodes) {
     const kiln_layer_rule *precision = closest_rule(recipe, KILN_LAYER_PRECISION, entry);
     const kiln_layer_rule *outputs = closest_rule(recipe, KILN_LAYER_OUTPUT_TYPES, entry);
+    /* 8 bits are a matter of quantizers, and a wildcard must not round their scales. */
+    if (precision && kiln_is_8_bit(precision->dtypes[0])) precision = NULL;
+    if (strstr(entry->node->op_type, "uantizeLinear")) {
+      if (precision && kiln_is_half(precision->dtypes[0]) && match(precision, entry) != MATCHES_NAME) precision = NULL;
+      if (outputs && match(outputs, entry) != MATCHES_NAME) outputs = NULL;
+    }
     /* A reference takes only the rules that widen, by which a model typed in 16 bits gets a float32 one. */
     if (recipe->reference) outputs = NULL;
     if (recipe->reference && precision && precision->dtypes[0] != KILN_FLOAT32) precision = NULL;

@@ -14,6 +14,9 @@ const kiln_layer_rule *kiln_rule_for(const kiln_recipe *recipe, kiln_layer_setti
  * precision from a recipe that is strongly typed. */
 void kiln_constraints_check(kiln_arena *arena, const kiln_model *model, kiln_options *options);
 
+/* As rules spell it, such as "fp16". */
+const char *kiln_precision_name(kiln_dtype dtype);
+
 /* ---- source_norms.c */
 
 /* For each node of the graph, whether it is part of a normalization that is spelled out in smaller operators. */

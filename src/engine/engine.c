@@ -7,6 +7,7 @@
 #include "base/cache.h"
 #include "engine/constraints.h"
 #include "onnx/onnx.h"
+#include "quantize/quantize.h"
 
 kiln_status kiln_null_argument(const char *function) {
   return kiln_fail(KILN_INVALID_ARGUMENT, "%s was given NULL for a required argument; see kiln.h", function);
@@ -135,7 +136,11 @@ static void read_model(kiln_arena *arena, void *user) {
                     : j->path ? kiln_onnx_read_file(shared, file, j->path)
                               : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
     kiln_constraints_check(arena, engine->model, engine->options);
+    kiln_quantization_check(arena, engine->model, engine->options);
   }
+  if (engine->options->recipe.invents_scales)
+    kiln_log(&engine->options->reporter, KILN_LOG_WARNING,
+             "the 8-bit scales are made up, so the engine is good for timing only; calibrate it for right results");
   if (j->refit) j->refit(engine, j->old, j->user);
   if (!engine->weights.count) engine->weights = kiln_model_weights(arena, engine->model);
   engine->stripped = kiln_count_missing(&engine->weights);

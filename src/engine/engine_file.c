@@ -7,6 +7,7 @@
 #include "engine/sections.h"
 #include "onnx/onnx.h"
 #include "onnx/wire.h"
+#include "quantize/calibration.h"
 
 enum { SECTION_MODEL, SECTION_WEIGHTS, SECTION_RECIPE, SECTION_CACHE, SECTION_COUNT };
 
@@ -18,6 +19,7 @@ static const kiln_section_entry known_sections[SECTION_COUNT] = {
     [SECTION_CACHE] = {"cache", .version = 1, .required = 0}};
 
 enum { RECIPE_OPTION = 1, RECIPE_SHAPE = 2, RECIPE_AXIS = 3, RECIPE_EXAMPLE = 4, RECIPE_STRATEGY = 5, RECIPE_RULE = 6 };
+enum { RECIPE_SCALES = 7 };
 enum { RULE_SETTING = 1, RULE_PATTERN = 2, RULE_TYPES = 3, RULE_EVIDENCE = 4 };
 enum { OPTION_NUMBER = 1, OPTION_VALUE = 2 };
 enum { SETTING_SET = 1, SETTING_NAME = 2, SETTING_BOUND = 3, SETTING_SIZES = 4 };
@@ -68,6 +70,10 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
     write_option(&out, KILN_OPTION_GPU_FALLBACK, recipe->gpu_fallback);
     write_option(&out, KILN_OPTION_DLA_STANDALONE, recipe->dla_standalone);
   }
+  if (recipe->quantization) write_option(&out, KILN_OPTION_QUANTIZATION, recipe->quantization);
+  if (recipe->invents_scales) write_option(&out, KILN_OPTION_INVENT_SCALES, 1);
+  if (recipe->quantizes)
+    kiln_encode_string(&out, RECIPE_SCALES, recipe->invents_scales ? "" : kiln_calibration_text(arena, recipe->scales));
   KILN_EACH(rule, recipe->rules) write_rule(&out, rule);
   KILN_EACH(shape, recipe->shapes) write_setting(&out, RECIPE_SHAPE, shape);
   KILN_EACH(axis, recipe->axes)
@@ -181,6 +187,13 @@ static kiln_status read_rule(kiln_options *options, kiln_message message) {
   return status;
 }
 
+static kiln_status read_scales(kiln_options *options, kiln_bytes cache) {
+  kiln_calibration *scales = kiln_calibration_copy(options->arena, NULL);
+  options->recipe.scales = scales;
+  options->recipe.quantizes = true;
+  return cache.size ? kiln_calibration_read(scales, cache.data, cache.size) : KILN_OK;
+}
+
 /* The recipe is replayed through the public setters, which validate it. */
 static kiln_status read_recipe_field(kiln_options *options, const kiln_field *field) {
   switch (field->number) {
@@ -193,6 +206,7 @@ static kiln_status read_recipe_field(kiln_options *options, const kiln_field *fi
   case RECIPE_AXIS:
   case RECIPE_EXAMPLE: return read_setting(options, field);
   case RECIPE_RULE: return read_rule(options, kiln_field_message(field));
+  case RECIPE_SCALES: return read_scales(options, kiln_field_bytes(field));
   case RECIPE_STRATEGY:
     return kiln_options_set_strategy(options, (kiln_strategy)narrow_to_int(kiln_field_integer(field)));
   default: return KILN_OK;

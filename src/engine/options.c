@@ -6,6 +6,7 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "plan/program.h"
+#include "quantize/calibration.h"
 
 enum { MOST_PROFILES = 1024, MOST_EXAMPLES = 1 << 16, MOST_THREADS = 4096 };
 
@@ -37,6 +38,7 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   copy->arena = arena;
   if (options->timing_cache) copy->timing_cache = copy_name(arena, options->timing_cache);
   kiln_recipe *recipe = &copy->recipe;
+  if (recipe->scales) recipe->scales = kiln_calibration_copy(arena, recipe->scales);
   recipe->shapes = defaults.recipe.shapes;
   recipe->axes = defaults.recipe.axes;
   recipe->examples = defaults.recipe.examples;
@@ -92,6 +94,9 @@ static const struct {
     [KILN_OPTION_DLA_CORE] = {"the DLA core", 0, 1, "0 or 1"},
     [KILN_OPTION_GPU_FALLBACK] = {"the switch for GPU fallback", 0, 1, "0 or 1"},
     [KILN_OPTION_DLA_STANDALONE] = {"the switch for a standalone loadable", 0, 1, "0 or 1"},
+    [KILN_OPTION_QUANTIZATION] = {"the quantized type", KILN_INT8, KILN_FLOAT8_E4M3FN,
+                                  "KILN_INT8, KILN_FLOAT8_E4M3FN or 0"},
+    [KILN_OPTION_INVENT_SCALES] = {"the switch to invent scales", 0, 1, "0 or 1"},
     [KILN_OPTION_GPU_ARCH] = {"the GPU architecture", 50, 999,
                               "a number such as 90 for sm_90, or 0 for this machine's"},
     [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"},
@@ -102,7 +107,8 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   if ((int)option < 1 || (int)option >= KILN_COUNT(number_options))
     return kiln_fail(KILN_INVALID_ARGUMENT, "TensorKiln %s has no option %d; use a kiln_option of this release",
                      KILN_VERSION, (int)option);
-  if (value != 0 && (value < number_options[option].least || value > number_options[option].most))
+  bool in_range = value >= number_options[option].least && value <= number_options[option].most;
+  if (value != 0 && (!in_range || (option == KILN_OPTION_QUANTIZATION && !kiln_is_8_bit((kiln_dtype)value))))
     return kiln_fail(KILN_INVALID_ARGUMENT, "%s cannot be %" PRId64 "; use %s", number_options[option].name, value,
                      number_options[option].valid);
   switch (option) {
@@ -119,6 +125,8 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   case KILN_OPTION_DLA_CORE: options->recipe.dla_core = (int)value; break;
   case KILN_OPTION_GPU_FALLBACK: options->recipe.gpu_fallback = value; break;
   case KILN_OPTION_DLA_STANDALONE: options->recipe.dla_standalone = value; break;
+  case KILN_OPTION_QUANTIZATION: options->recipe.quantization = (kiln_dtype)value; break;
+  case KILN_OPTION_INVENT_SCALES: options->recipe.invents_scales = value; break;
   case KILN_OPTION_GPU_ARCH: options->gpu_arch = (int)value; break;
   case KILN_OPTION_OPTIMIZATION_LEVEL: options->optimization_level = (int)value; break;
   case KILN_OPTION_IGNORE_ENGINE_CODE: options->ignore_engine_code = value; break;
@@ -156,9 +164,10 @@ kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_settin
     return kiln_fail(KILN_INVALID_ARGUMENT, "the rule for '%s' has %d types; give one%s", pattern, count,
                      setting == KILN_LAYER_PRECISION ? "" : ", or one for each output");
   for (int i = 0; i < count; i++)
-    if (dtypes[i] != KILN_FLOAT32 && !kiln_is_half(dtypes[i]))
-      return kiln_fail(KILN_INVALID_ARGUMENT, "the rule for '%s' has type %d; use float32, float16 or bfloat16",
-                       pattern, (int)dtypes[i]);
+    if (dtypes[i] != KILN_FLOAT32 && !kiln_is_half(dtypes[i]) && !kiln_is_8_bit(dtypes[i]))
+      return kiln_fail(KILN_INVALID_ARGUMENT,
+                       "the rule for '%s' has type %d; use float32, float16, bfloat16, int8 or float8_e4m3fn", pattern,
+                       (int)dtypes[i]);
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   add_rule(options->arena, &options->recipe, (kiln_layer_rule){setting, pattern, count, dtypes});
@@ -177,7 +186,8 @@ void kiln_options_widen(kiln_options *options, const char *label, const char *ev
 
 void kiln_recipe_set_float32(kiln_arena *arena, kiln_recipe *recipe) {
   recipe->precision = KILN_PRECISION_FP32;
-  recipe->tf32 = recipe->strongly_typed = false;
+  recipe->quantization = 0;
+  recipe->tf32 = recipe->strongly_typed = recipe->quantizes = false;
   recipe->rules = defaults.recipe.rules;
   add_rule(arena, recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, "*", 1, &float32});
 }

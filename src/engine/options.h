@@ -42,7 +42,13 @@ typedef struct {
   kiln_dla dla;
   int dla_core;
   bool gpu_fallback, dla_standalone;
+  kiln_dtype quantization;        /* an 8-bit type, or 0 */
+  const kiln_calibration *scales; /* or NULL */
+  bool invents_scales;
+  bool quantizes; /* The model is in floating point, and compiling gives it quantizers. Set by the build. */
 } kiln_recipe;
+
+static inline bool kiln_is_8_bit(kiln_dtype dtype) { return dtype == KILN_INT8 || dtype == KILN_FLOAT8_E4M3FN; }
 
 struct kiln_options {
   kiln_arena *arena;

@@ -62,6 +62,11 @@ static void save(kiln_arena *scratch, void *user) {
     s->contents.model = kiln_model_strip(scratch, engine->model);
     check_stripped(scratch, s->contents.model);
   }
+  /* Refitting quantizes again, from float weights and the scales. */
+  if (s->weights == KILN_WEIGHTS_COMPACT && engine->compiled != engine->model) {
+    s->contents.model = engine->compiled;
+    s->contents.recipe.quantizes = false;
+  }
   if (s->weights == KILN_WEIGHTS_COMPACT && engine->first && !engine->stripped)
     kiln_find_narrowed_weights(scratch, engine->first->graph, add_narrowed, s);
   kiln_engine_file_write(scratch, &s->contents, s->path);

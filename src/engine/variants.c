@@ -2,6 +2,7 @@
 
 #include "engine/constraints.h"
 #include "engine/engine.h"
+#include "quantize/quantize.h"
 
 /* Of those that no context is using. */
 enum { MOST_IDLE_VARIANTS = 16 };
@@ -39,7 +40,7 @@ static kiln_variant *lower(const kiln_engine *engine, kiln_arena *arena, const k
   kiln_variant *variant = KILN_NEW(arena, kiln_variant, 1);
   *variant = (kiln_variant){
       arena, exact, kiln_duplicate(arena, engine->roles, (size_t)input_count(engine) * sizeof(kiln_input_role))};
-  const kiln_model *model = engine->stripped ? kiln_model_fill(arena, engine->model) : engine->model;
+  const kiln_model *model = engine->stripped ? kiln_model_fill(arena, engine->model) : engine->compiled;
   variant->graph = kiln_lower_model(arena, model, &(kiln_lowering){variant->roles, inputs, exact, engine->node_pins});
   if (inputs) variant->pins = copy_pins(arena, input_count(engine), variant->roles, inputs);
   return variant;
@@ -106,9 +107,11 @@ static bool profiles_need_exact(const kiln_engine *engine) {
 
 void kiln_engine_compile(kiln_engine *engine) {
   const kiln_options *options = engine->options;
-  engine->node_pins = kiln_pins_resolve(engine->arena, engine->model, &options->recipe);
+  kiln_arena *arena = kiln_arena_create(engine->arena); /* No variant outlives the first. */
+  engine->compiled = engine->stripped ? engine->model : kiln_quantize_model(arena, engine->model, options);
+  engine->node_pins = kiln_pins_resolve(engine->arena, engine->compiled, &options->recipe);
   engine->roles = KILN_NEW(engine->arena, kiln_input_role, input_count(engine));
-  kiln_variant *first = lower(engine, kiln_arena_create(engine->arena), NULL, false), *exact = NULL;
+  kiln_variant *first = lower(engine, arena, NULL, false), *exact = NULL;
   engine->roles = first->roles;
   engine->profiles = kiln_profiles_resolve(engine->arena, engine->model, engine->roles, first->graph, &options->recipe,
                                            &options->reporter);

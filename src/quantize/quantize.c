@@ -1,0 +1,144 @@
+#include "quantize/quantize.h"
+
+#include "base/text.h"
+#include "quantize/calibration.h"
+
+float kiln_recipe_scale(const kiln_recipe *recipe, const char *tensor) {
+  float scale = kiln_scale_of(recipe->scales, tensor);
+  return scale == 0 && recipe->invents_scales ? 4.0F / INT8_MAX : scale;
+}
+
+/* ---- Checking */
+
+static bool is_quantized(const kiln_source_graph *graph) {
+  KILN_EACH(node, graph->nodes) {
+    const char *type = node->op_type;
+    if (strstr(type, "uantizeLinear") || !strncmp(type, "QLinear", 7) || !strcmp(type, "MatMulInteger") ||
+        !strcmp(type, "ConvInteger"))
+      return true;
+    KILN_EACH(attribute, node->attributes)
+      if (attribute->graph && is_quantized(attribute->graph)) return true;
+  }
+  return false;
+}
+
+static bool asks_for_8_bits(const kiln_recipe *recipe) {
+  KILN_EACH(rule, recipe->rules)
+    for (int i = 0; i < rule->count; i++)
+      if (kiln_is_8_bit(rule->dtypes[i])) return true;
+  return recipe->quantization;
+}
+
+static void report_strangers(kiln_arena *arena, const kiln_model *model, const kiln_options *options) {
+  enum { SHOWN = 5 };
+  const kiln_calibration *scales = options->recipe.scales;
+  kiln_table known = kiln_compose(arena, model).taken;
+  kiln_text list = {.arena = arena};
+  int count = 0;
+  KILN_EACH(entry, scales->entries) {
+    if (kiln_names_have(&known, (*entry)->tensor)) continue;
+    if (++count <= SHOWN) kiln_print(&list, "%s'%s'", count > 1 ? ", " : "", (*entry)->tensor);
+    else kiln_log(&options->reporter, KILN_LOG_VERBOSE, "the calibration's '%s' matches no tensor", (*entry)->tensor);
+  }
+  if (count > SHOWN) kiln_print(&list, " and %d more", count - SHOWN);
+  if (count == scales->entries.count)
+    kiln_raise(KILN_INVALID_ARGUMENT, "the calibration is of another model: none of %s is a tensor; calibrate this one",
+               kiln_text_string(&list));
+  if (count)
+    kiln_log(&options->reporter, KILN_LOG_WARNING, "%d of the calibration's %d entries match%s no tensor: %s", count,
+             scales->entries.count, count == 1 ? "es" : "", kiln_text_string(&list));
+}
+
+void kiln_quantization_check(kiln_arena *arena, const kiln_model *model, kiln_options *options) {
+  kiln_recipe *recipe = &options->recipe;
+  const kiln_reporter *reporter = &options->reporter;
+  bool has_scales = recipe->scales && recipe->scales->entries.count, is_explicit = is_quantized(&model->graph);
+  recipe->quantizes = asks_for_8_bits(recipe) && !is_explicit && !recipe->strongly_typed;
+  recipe->invents_scales &= recipe->quantizes && !has_scales;
+  if (recipe->quantization && recipe->strongly_typed && !is_explicit)
+    kiln_log(reporter, KILN_LOG_WARNING, "%s has no effect with strong typing, which follows the model's types",
+             recipe->quantization == KILN_INT8 ? "int8" : "fp8");
+  else if (has_scales && !recipe->quantizes)
+    kiln_log(reporter, KILN_LOG_WARNING, "the calibration quantizes no layer: %s",
+             is_explicit ? "the model is quantized already, with scales of its own" : "add --int8 or --fp8");
+  if (recipe->quantizes && !has_scales && !recipe->invents_scales)
+    kiln_raise(KILN_INVALID_ARGUMENT, "8 bits need a scale for each activation, and the model has no QuantizeLinear "
+                                      "nodes; calibrate it on samples (--samples=DIR), or give a cache (--calib=FILE)");
+  if (!has_scales) return;
+  kiln_arena *scratch = kiln_arena_create(arena);
+  report_strangers(scratch, model, options);
+  kiln_arena_destroy(scratch);
+}
+
+/* ---- Rewriting */
+
+typedef struct {
+  kiln_composer c;
+  kiln_survey survey;
+  const kiln_recipe *recipe;
+  kiln_threads *threads;
+  kiln_table done; /* from "<type> <axis> <tensor>" to the name of its dequantized value */
+} quantizer;
+
+static const char *quantize_activation(quantizer *q, const char *name, kiln_dtype real, kiln_dtype dtype) {
+  if (kiln_node_is(kiln_survey_producer(&q->survey, name), "DequantizeLinear")) return name; /* an int8 input */
+  kiln_composer *c = &q->c;
+  double step = kiln_scale_for((double)kiln_recipe_scale(q->recipe, name) * INT8_MAX, dtype, real);
+  const char *scale = kiln_compose_numbers(c, kiln_compose_name(c, name, "scale"), real, -1, &step);
+  const char *zero = kiln_compose_numbers(c, kiln_compose_name(c, name, "zero_point"), dtype, -1, &(double){0});
+  const char *codes = kiln_compose_name(c, name, "quantized"), *result = kiln_compose_name(c, name, "dequantized");
+  KILN_COMPOSE(c, "QuantizeLinear", codes, name, scale, zero);
+  KILN_COMPOSE(c, "DequantizeLinear", result, codes, scale, zero);
+  return result;
+}
+
+/* The axis of a factor that is not summed over. */
+static int channel_axis(const kiln_node *node, int input, int rank) {
+  if (kiln_is_convolution(node)) return kiln_node_is(node, "ConvTranspose");
+  if (kiln_node_is(node, "Gemm") && kiln_node_int(node, input ? "transB" : "transA", 0)) return !input;
+  return rank - 2 + input;
+}
+
+static const char *read_through(quantizer *q, const kiln_node *node, int input, kiln_dtype dtype) {
+  const char *name = node->inputs.at[input];
+  const kiln_value *value = kiln_survey_value(&q->survey, name);
+  int axis = value->tier == KILN_AT_BUILD ? channel_axis(node, input, kiln_rank(value)) : -1;
+  const char *key = kiln_sprintf(q->done.arena, "%d %d %s", (int)dtype, axis, name);
+  void **slot = kiln_table_slot(&q->done, key, strlen(key));
+  if (!*slot)
+    *slot = (void *)(axis < 0 ? quantize_activation(q, name, value->dtype, dtype)
+                              : kiln_quantize_weight(&q->c, q->threads, name, value, axis, dtype));
+  return *slot;
+}
+
+/* Drops the float weights that nothing reads any more, and the nodes that led from them. */
+static const kiln_model *without_unused(kiln_arena *arena, const kiln_model *model) {
+  kiln_model *used = kiln_model_cut(arena, model, &(kiln_tensors){.arena = arena}, kiln_output_names(arena, model));
+  used->graph.inputs = model->graph.inputs;
+  used->graph.outputs = model->graph.outputs;
+  used->graph.observed = model->graph.observed;
+  return used;
+}
+
+const kiln_model *kiln_quantize_model(kiln_arena *arena, const kiln_model *model, const kiln_options *options) {
+  if (!options->recipe.quantizes) return model;
+  kiln_arena *scratch = kiln_arena_create(arena);
+  quantizer q = {kiln_compose(arena, model),
+                 kiln_survey_model(scratch, model, "quantize"),
+                 &options->recipe,
+                 kiln_threads_create(scratch, options->threads),
+                 {.arena = scratch}};
+  kiln_dtype **reads = kiln_place_quantizers(scratch, model, &q.survey, options);
+  for (int n = 0; n < model->graph.nodes.count; n++) {
+    const kiln_node *node = &model->graph.nodes.at[n];
+    kiln_progress(&options->reporter, "Quantizing", n, model->graph.nodes.count);
+    kiln_node changed = *node;
+    changed.inputs = (kiln_names){0};
+    for (int i = 0; i < node->inputs.count; i++)
+      KILN_PUSH(scratch, changed.inputs, reads[n][i] ? read_through(&q, node, i, reads[n][i]) : node->inputs.at[i]);
+    kiln_compose_copy(&q.c, &changed);
+  }
+  kiln_progress(&options->reporter, "Quantizing", 1, 1);
+  kiln_arena_destroy(scratch);
+  return without_unused(arena, q.c.model);
+}
