@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "commands.h"
+#include "engine_flags.h"
 #include "files.h"
 #include "kiln_partition.h"
 #include "values.h"
@@ -15,6 +16,7 @@ static const flag_group partition_flags = {
         {"--deny", "LAYER,...", "These may not.", .repeats = true},
         {"--minSize", "N", "Leave out connected pieces of fewer nodes. Default 1."},
         {"--outputs", "DIR", "Write each part as an ONNX file, and partition.json, into a new or empty folder.", "-o"},
+        {"--plugins", "LIBRARY", "Count the operators of this plugin as supported.", .repeats = true},
         {"--json", NULL, "Print the result as JSON."},
         {"--help", NULL, "Show this text.", "-h"},
         {0}}};
@@ -41,6 +43,7 @@ static void destroy_partition(void *partition) { kiln_partition_destroy(partitio
 static void partition(const command_line *line) {
   const char *const *allow = patterns(line, "--allow"), *const *deny = patterns(line, "--deny");
   int min_size = (int)integer_setting(line, "--minSize", 1, INT_MAX, 1);
+  load_plugins(line);
   kiln_partition *parts;
   check(kiln_partition_create(line->operand, &parts));
   defer(destroy_partition, parts);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "kiln_plugin.h"
 #include "samples.h"
 #include "tensor.h"
 #include "terminal.h"
@@ -20,6 +21,7 @@ const flag_group device_flags = {
         {"--device", "N", "Which GPU. Default 0."},
         {"--threads", "N", "CPU threads. Default: all that the process may use."},
         {"--gpuArch", "N", "Compile for this architecture, such as 90, with no GPU. It cannot run here."},
+        {"--plugins", "LIBRARY", "Load custom operators from this shared library.", .repeats = true},
         {"--ignoreEngineCode", NULL, "Compile again instead of trusting the code in an engine file."},
         {0}}};
 
@@ -164,8 +166,14 @@ kiln_options *read_basic_options(const command_line *line) {
   return options;
 }
 
+void load_plugins(const command_line *line) {
+  for (const setting *given = line->settings; given < line->settings + line->count; given++)
+    if (is_setting(given, "--plugins")) check(kiln_plugin_load(given->value));
+}
+
 static kiln_options *read_engine_flags(const command_line *line, bool is_building) {
   kiln_options *options = read_basic_options(line);
+  load_plugins(line);
   if (!is_building) return options;
   reject_together(line, "--example", "--shapesFrom");
   apply_precision_flags(line, options);

@@ -21,6 +21,8 @@ kiln_engine *build_reference_engine(const command_line *line, kiln_options *opti
 /* All options but the layer rules, the scales and the profiles. The innermost scope owns them. */
 kiln_options *read_basic_options(const command_line *line);
 
+/* Loads each library that --plugins names. The two functions above do that themselves. */
+void load_plugins(const command_line *line);
 bool is_engine_file(const char *path);
 
 /* Fails now if the file that `flag` names, if given, could not be written later, or is the line's operand. */

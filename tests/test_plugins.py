@@ -1,6 +1,10 @@
 """Custom operators: the example, and those of c/odd_plugin.c. The build makes both libraries."""
 
 import json
+import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from onnx import helper, numpy_helper
 
 import tensorkiln
+from cli_support import assert_refused, first_output, save_array
 from support import Random, assert_close, f32, i64, parse
 from test_cuda_compile import compile_for
 
@@ -221,3 +226,39 @@ def test_in_the_callers_cuda_graph():
         inputs["x"].copy_(torch.from_numpy(x))
         graph.replay()
         assert_among_kernels({name: value.cpu().numpy() for name, value in outputs.items()}, x, layers())
+
+
+def test_the_command_loads_a_plugin_only_when_told(kiln, target, example, tmp_path):
+    subprocess.run([sys.executable, ROOT / "examples/plugin/model.py", "m.onnx"], cwd=tmp_path, check=True)
+    shutil.copy(example, tmp_path)
+    kiln("build", "m.onnx", "-o", "m.kiln", "--plugins=libframes.so", "--target", target, cwd=tmp_path)
+    assert b"libframes" not in (tmp_path / "m.kiln").read_bytes()
+    x = Random(1).floats(2, 64)
+    run = ["--input", save_array(tmp_path / "x.npy", x)]
+    rms, peak = frames(x, 16, 8)
+    assert_close(first_output(kiln, tmp_path, tmp_path / "m.kiln", *run, *["--plugins", example] * 2), peak / rms)
+    for file in "m.kiln", "m.onnx":
+        assert_refused(kiln, tmp_path, ["run", file, *run], ["com.example.Frames", "--plugins"])
+    for libraries, words in [
+        (["missing.so"], "cannot load it"),
+        (["m.onnx"], "give the path of a shared library"),
+        ([example.with_name("libnvtx_profiler.so")], "does not export kiln_plugin_entry"),
+        ([example, "libframes.so"], "'Frames' is in a plugin that is already loaded"),
+    ]:
+        flags = [f"--plugins={library}" for library in libraries]
+        assert_refused(kiln, tmp_path, ["inspect", "m.kiln", *flags], [f"plugin '{libraries[-1]}'", words])
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_the_manuals_commands(build_folder, tmp_path):
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]
+    for name in "include", "examples":
+        (tmp_path / name).symlink_to(ROOT / name)
+    script = script.replace("\nkiln ", f"\n{build_folder}/kiln ").replace("\npython ", f"\n{sys.executable} ")
+    done = subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert "within" in done.stdout.lower() or "passed" in done.stdout.lower()
+
+    (tmp_path / "theirs.c").write_text("void getCreators(void) {}")
+    subprocess.run(["cc", "-shared", "-fPIC", "theirs.c", "-o", "theirs.so"], cwd=tmp_path, check=True)
+    with pytest.raises(tensorkiln.Error, match="a plugin for TensorRT"):
+        tensorkiln.load_plugin(tmp_path / "theirs.so")
