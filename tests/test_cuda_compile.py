@@ -7,6 +7,7 @@ import pytest
 
 import tensorkiln
 from support import parse
+from test_cuda_tactics import LARGE
 from test_kernels import CASES
 
 # Compiling takes a quarter of a second for each kernel, so the table is thinned out. A GPU runs all of it.
@@ -74,3 +75,18 @@ def test_products_of_one_input_merge_if_their_results_are_only_viewed(after, pro
     weights = {"u": np.eye(16, 8, dtype="f4"), "v": np.eye(16, 24, dtype="f4"), "b": np.arange(8, dtype="f4")}
     engine = compile_for(90, parse(18, f"(float[5,16] x) => (float[] y, float[] z) {{ {body} }}", **weights))
     assert sum(group["tactic"] == "product" for group in json.loads(engine.describe("json"))["groups"]) == products
+
+
+def operations(name):
+    case = LARGE[name]
+    dims = {axis: (sizes[0],) * 3 for axis, sizes in case.sizes.items()}
+    engine = compile_for(90, case.model(), precision="fp16", dims=dims)
+    return [group["operation"].split("+")[0] for group in json.loads(engine.describe("json"))["groups"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [("rotary", ["norm"]), ("rotary-halves", ["norm", "norm"]), ("stem-7", ["take", "conv", "conv"])],
+)
+def test_kernels_of_a_pattern(name, kernels):
+    assert operations(name) == kernels

@@ -63,6 +63,27 @@ def rotary():
     )
 
 
+def rotary_halves():
+    """Two kinds of tokens are normalised apart, then joined, and heads come before tokens."""
+    return Case(
+        "m = RMSNormalization(x, gain) n = RMSNormalization(z, other) j = Concat<axis=1>(m, n)"
+        " t = Transpose<perm=[0,2,1,3]>(j) a, b = Split<axis=-1, num_outputs=2>(t) c = Neg(b)"
+        " r = Concat<axis=-1>(c, a) u = Mul(t, cos) v = Mul(r, sin) y = Add(u, v)",
+        {"x": ("N", 7, 3, 80), "z": ("N", 26, 3, 80), "cos": (33, 80), "sin": (33, 80)},
+        {"gain": scaled(80, fan_in=1), "other": scaled(80, fan_in=1)},
+        {"N": (40, 3)},
+    )
+
+
+def stem(taps, stride):
+    return Case(
+        f"c = Conv<pads=[2,3,2,3], strides=[{stride},{stride}]>(x, w) r = Relu(c) y = Conv(r, u)",
+        {"x": ("N", 3, 151, 160)},
+        {"w": scaled(32, 3, taps, taps, fan_in=3 * taps**2), "u": scaled(8, 32, 1, 1, fan_in=32)},
+        {"N": (14, 1)},
+    )
+
+
 LARGE = {
     "wide-product": layers(4300, 328, 608),
     "deep-product": layers(150, 2056, 200),
@@ -71,6 +92,11 @@ LARGE = {
     "attention-64": attention(397, 64, biased=True),
     "attention-128": attention(530, 128, biased=False),
     "rotary": rotary(),
+    "rotary-halves": rotary_halves(),
+    "stem-7": stem(7, 2),
+    "stem-3": stem(3, 1),
+    "pixels-of-32-bytes": convolutions(48, 40, 45, 1),
+    "pixels-of-64-bytes": convolutions(32, 64, 45, 2),
 }
 
 

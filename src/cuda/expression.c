@@ -21,9 +21,10 @@ static int vector_within_run(const kiln_shape *domain, const kiln_size *strides,
 }
 
 int kiln_widest_vector(const kiln_group *group, const kiln_expression *expression, kiln_axes axes, int wanted) {
+  bool is_map = !group->anchor || (expression == &group->epilogue && kiln_is_norm_factor(group->anchor));
   KILN_EACH(instruction, expression->code) {
     const kiln_size *strides = strides_of(group, instruction);
-    if (strides && (group->anchor || instruction->action == KILN_DO_STORE))
+    if (strides && (!is_map || instruction->action == KILN_DO_STORE))
       wanted = vector_within_run(&expression->domain, strides, axes, wanted);
   }
   return wanted;

@@ -116,6 +116,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   if (anchor->primitive == KILN_REDUCE) kiln_define_number(source, "HOW", anchor->as.reduce.how);
   if (anchor->primitive == KILN_NORM) {
     kiln_define_number(source, "CENTERED", anchor->as.norm.centered);
+    kiln_define_number(source, "FACTOR_ONLY", anchor->as.norm.factor_only);
     kiln_define(source, "EPSILON",
                 kiln_source_scalar(source, KILN_FLOAT64, (kiln_scalar){.f = anchor->as.norm.epsilon}));
   }

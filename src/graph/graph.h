@@ -32,7 +32,8 @@ typedef enum {
                    * softmax(scale * q k' + bias) v. All have the same leading axes. */
   KILN_REDUCE,    /* `reduce.how` over `reduce.axes`, which keep length 1 */
   KILN_SOFTMAX,   /* over `reduce.axes` */
-  KILN_NORM,      /* over `norm.axes`: y = x - mean(x) if `centered`, else x; y / sqrt(mean(y * y) + epsilon) */
+  KILN_NORM,      /* over `norm.axes`: y = x - mean(x) if `centered`, else x; y / sqrt(mean(y * y) + epsilon).
+                   * On a GPU it may be `factor_only`, with 1 in place of the first y. */
 
   KILN_SCAN,     /* inclusive SUM or PRODUCT (`reduce.how`) along the last axis */
   KILN_SORT,     /* int64 positions of the first elements in sorted order along the last axis, as many as the result's
@@ -138,7 +139,7 @@ typedef union {
   } reduce;
   struct {
     kiln_axis_set axes;
-    int centered;
+    int16_t centered, factor_only;
     double epsilon;
   } norm;
   int descending;   /* SORT */
@@ -229,6 +230,9 @@ static inline bool kiln_is_matrix_work(const kiln_value *value) {
 static inline bool kiln_is_quantized_product(const kiln_value *value) {
   return kiln_is_matrix_work(value) && kiln_is_8_bit_factor(value->inputs[0]->dtype) &&
          kiln_dtype_bits(value->dtype) == 32;
+}
+static inline bool kiln_is_norm_factor(const kiln_value *value) {
+  return value->primitive == KILN_NORM && value->as.norm.factor_only;
 }
 static inline int kiln_rank(const kiln_value *value) { return value->shape.rank; }
 /* A negative axis counts from the end. */

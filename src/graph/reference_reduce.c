@@ -120,7 +120,8 @@ static void norm_row(row_reader *row) {
     for (int64_t i = 0; i < row->length; i++) squares += (row->block[i].f - mean) * (row->block[i].f - mean);
   double deviation = sqrt(squares / count + value->as.norm.epsilon);
   while (next_block(row)) {
-    for (int64_t i = 0; i < row->length; i++) row->block[i].f = (row->block[i].f - mean) / deviation;
+    for (int64_t i = 0; i < row->length; i++)
+      row->block[i].f = (value->as.norm.factor_only ? 1 : row->block[i].f - mean) / deviation;
     store_block(row);
   }
 }

@@ -125,57 +125,6 @@ static kiln_value *hoist_above_view(kiln_value *value, const kiln_pass_options *
   return kiln_review(view, kiln_map_like(value, operands));
 }
 
-/* ---- Rotary embeddings, which swap the halves or the pairs of a tensor and negate one side */
-
-/* Strips a negation, also from beneath views. */
-static kiln_value *peel_negation(kiln_value *x, bool *out_negated) {
-  if (kiln_is_view(x)) {
-    kiln_value *inner = peel_negation(x->inputs[0], out_negated);
-    return inner == x->inputs[0] ? x : kiln_review(x, inner);
-  }
-  *out_negated = kiln_is_map(x, KILN_OP_NEG);
-  return *out_negated ? x->inputs[0] : x;
-}
-
-/* The one view that shows `a` and `b` along a new axis before `axis`, or NULL. */
-static kiln_value *stack_views(kiln_value *a, kiln_value *b, int axis) {
-  if (a->primitive != KILN_VIEW || b->primitive != KILN_VIEW || a->inputs[0] != b->inputs[0] ||
-      !kiln_shape_same(&a->shape, &b->shape) || kiln_rank(a) == KILN_MAX_RANK)
-    return NULL;
-  kiln_view view = *a->as.view;
-  kiln_shape shape = {0};
-  view.source[axis] = -1;
-  for (int i = 0; i < kiln_rank(a); i++) {
-    if (a->as.view->source[i] != b->as.view->source[i] || !kiln_size_same(a->as.view->step[i], b->as.view->step[i]))
-      return NULL;
-    if (i == axis) kiln_shape_push(&shape, kiln_size_of(2));
-    view.source[shape.rank] = a->as.view->source[i];
-    view.step[shape.rank] = a->as.view->step[i];
-    kiln_shape_push(&shape, kiln_dim(a, i));
-  }
-  for (int i = 0; i < kiln_rank(a->inputs[0]); i++) {
-    if (kiln_size_same(view.start[i], b->as.view->start[i])) continue;
-    if (view.source[axis] >= 0) return NULL;
-    view.source[axis] = i;
-    view.step[axis] = kiln_size_sub(b->as.view->start[i], view.start[i]);
-  }
-  return kiln_view_of(a->inputs[0], &shape, &view);
-}
-
-/* concat(-x[b], x[a]) is a view of x with a sign, and so needs no memory. */
-static kiln_value *view_rotation(kiln_value *value, const kiln_pass_options *options) {
-  (void)options;
-  if (value->input_count != 2 || value->tier != KILN_PER_RUN) return NULL;
-  bool negated[2];
-  kiln_value *first = peel_negation(value->inputs[0], &negated[0]),
-             *second = peel_negation(value->inputs[1], &negated[1]);
-  kiln_value *both = negated[0] != negated[1] ? stack_views(first, second, value->as.axis) : NULL;
-  if (!both) return NULL;
-  kiln_value *side = kiln_iota_along(value->graph, kiln_size_of(2), value->as.axis, kiln_rank(both));
-  kiln_value *flips = kiln_equal(kiln_cast(side, KILN_INT32), kiln_int(value->graph, KILN_INT32, negated[1]));
-  return kiln_reshape(kiln_select(flips, kiln_unary(KILN_OP_NEG, both), both), value->shape);
-}
-
 /* map(reshape(x), y) = reshape(map(x, y')) for a map x that belongs to no anchor, and would otherwise be stored. */
 static kiln_value *hoist_above_reshape(kiln_value *value, const kiln_pass_options *options) {
   (void)options;
@@ -195,11 +144,7 @@ static kiln_value *hoist_above_reshape(kiln_value *value, const kiln_pass_option
 }
 
 const kiln_rule kiln_arranging_rules[] = {
-    {"scale-weights", KILN_MAP, scale_weights},
-    {"merge-biases", KILN_MAP, merge_biases},
-    {"map-each-part", KILN_MAP, map_each_part},
-    {"view-rotation", KILN_CONCAT, view_rotation},
-    {"hoist-above-reshape", KILN_MAP, hoist_above_reshape},
-    {"hoist-above-view", KILN_MAP, hoist_above_view},
-    {0},
+    {"scale-weights", KILN_MAP, scale_weights},       {"merge-biases", KILN_MAP, merge_biases},
+    {"map-each-part", KILN_MAP, map_each_part},       {"hoist-above-reshape", KILN_MAP, hoist_above_reshape},
+    {"hoist-above-view", KILN_MAP, hoist_above_view}, {0},
 };

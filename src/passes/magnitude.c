@@ -89,6 +89,7 @@ static kiln_magnitude larger(kiln_magnitude a, kiln_magnitude b) {
 
 /* A product of two different activations, as in a gate, counts as one: their outliers rarely meet. */
 static kiln_magnitude multiply(const kiln_value *value, const kiln_magnitude *x) {
+  if (kiln_is_norm_factor(value->inputs[1])) return ordinary;
   bool square = kiln_peel_casts(value->inputs[0]) == kiln_peel_casts(value->inputs[1]);
   bool gate = !square && x[0].growth > 0 && x[1].growth > 0;
   return (kiln_magnitude){x[0].size * x[1].size, gate ? fmax(x[0].growth, x[1].growth) : x[0].growth + x[1].growth};

@@ -2,8 +2,8 @@
 // Neighbouring threads, and the elements of a vector, run along the row, or ACROSS rows if those are adjacent in
 // memory. A row that fits is KEPT in registers, that many vectors for each thread; otherwise each pass reads it again.
 //
-// Parameters: ROW_COUNT, LENGTH, LANES, THREADS, ACROSS, VECTOR, KEPT, TYPE; and HOW for a reduction, CENTERED and
-// EPSILON for a norm, or neither for softmax.
+// Parameters: ROW_COUNT, LENGTH, LANES, THREADS, ACROSS, VECTOR, KEPT, TYPE; and HOW for a reduction, CENTERED,
+// FACTOR_ONLY and EPSILON for a norm, or neither for softmax.
 
 typedef value_of<TYPE> T;
 constexpr int TEAMS = THREADS / LANES, OWN_ROWS = ACROSS ? VECTOR : 1, OWN_POSITIONS = ACROSS ? 1 : VECTOR;
@@ -133,6 +133,7 @@ INLINE void normalise_rows(const parameters &P, row_walker &walker) {
   for_rows<T> scale = walker.reduce<SUM>(P, [&](T x, int v) { return term(x, v) * term(x, v); });
   UNROLL for (int v = 0; v < OWN_ROWS; v++) scale[v] = rsqrt(scale[v] / T(LENGTH) + T(EPSILON));
 #else
+  constexpr bool FACTOR_ONLY = false;
   for_rows<T> peak = walker.reduce<MAXIMUM>(P, [](T x, int) { return x; });
   auto term = [&](T x, int v) { return exponential(x - peak[v]); };
   for_rows<T> scale = walker.reduce<SUM>(P, term);
@@ -141,7 +142,7 @@ INLINE void normalise_rows(const parameters &P, row_walker &walker) {
   if (!walker.active) return;
   walker.walk(P, [&](int i, index_t j, const T *values) {
     T results[VECTOR];
-    UNROLL for (int v = 0; v < VECTOR; v++) results[v] = term(values[v], v) * scale[v];
+    UNROLL for (int v = 0; v < VECTOR; v++) results[v] = FACTOR_ONLY ? scale[v] : term(values[v], v) * scale[v];
     if (!KEPT) epilogue::fetch(P, 0, walker.row, j, inputs[0]);
     epilogue::finish(P, 0, walker.row, j, inputs[i], results);
   });
