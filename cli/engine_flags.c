@@ -98,12 +98,16 @@ static kiln_options *create_options(void) {
 
 typedef kiln_status (*engine_maker)(const char *path, const kiln_options *options, kiln_engine **out_engine);
 
-static kiln_engine *make_engine(engine_maker make, const char *path, const kiln_options *options) {
-  kiln_engine *engine;
-  check(make(path, options, &engine));
+static kiln_engine *keep_engine(kiln_engine *engine) {
   defer(destroy_engine, engine);
   clear_progress();
   return engine;
+}
+
+static kiln_engine *make_engine(engine_maker make, const char *path, const kiln_options *options) {
+  kiln_engine *engine;
+  check(make(path, options, &engine));
+  return keep_engine(engine);
 }
 
 typedef struct {
@@ -186,6 +190,12 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
 
 kiln_engine *build_engine(const command_line *line) {
   return refit_engine(line, make_engine(kiln_engine_build, line->operand, read_engine_flags(line, true)));
+}
+
+kiln_engine *build_engine_from_network(const command_line *line, const kiln_network *network) {
+  kiln_engine *engine;
+  check(kiln_engine_build_from_network(network, read_engine_flags(line, true), &engine));
+  return keep_engine(engine);
 }
 
 bool is_engine_file(const char *path) { return file_starts_with(path, ENGINE_SIGNATURE); }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "calibration.h"
+#include "kiln_network.h"
 #include "weights.h"
 
 extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profile_flags, report_flags;
@@ -14,6 +15,8 @@ extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profi
 /* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
 kiln_engine *build_engine(const command_line *line);
 kiln_engine *open_engine(const command_line *line);
+/* As build_engine, from an edited copy of the operand, and with no refit. */
+kiln_engine *build_engine_from_network(const command_line *line, const kiln_network *network);
 
 /* The quickest engine to build, for what needs only the model or its inputs' names and roles. It changes `options`,
  * which may be NULL. */
@@ -21,7 +24,7 @@ kiln_engine *build_reference_engine(const command_line *line, kiln_options *opti
 /* All options but the layer rules, the scales and the profiles. The innermost scope owns them. */
 kiln_options *read_basic_options(const command_line *line);
 
-/* Loads each library that --plugins names. The two functions above do that themselves. */
+/* Loads each library that --plugins names. The functions above do that themselves. */
 void load_plugins(const command_line *line);
 bool is_engine_file(const char *path);
 

@@ -30,6 +30,8 @@ endforeach()
 
 if(SKBUILD)
   install(TARGETS kiln_python DESTINATION tensorkiln COMPONENT python)
+  # A plugin needs these alone, and links nothing.
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include DESTINATION ${SKBUILD_DATA_DIR} COMPONENT python)
   if(TARGET kiln)
     install(TARGETS kiln DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
   endif()

@@ -257,6 +257,20 @@ def test_accuracy_is_judged_by_the_loss(trtexec, tmp_path, algorithm, loss):
     trtexec(*flags, "--accuracyThreshold=0.5", passes=False)
 
 
+def test_debug_tensors_hold_what_the_model_computes(trtexec, tmp_path, target):
+    nodes = [helper.make_node(*each) for each in (("Neg", "x", ["/a:0"]), ("Relu", ["/a:0"], "b"), ("Exp", "b", "y"))]
+    model = save_model(tmp_path / "m", nodes, {"x": (TensorProto.FLOAT, [3])}, {"y": TensorProto.FLOAT})
+    flags = [f"--onnx={model}", f"--target={target}", f"--loadInputs=x:{raw(tmp_path, 'x', np.float32([1, -2, -5]))}"]
+    saving = ["--saveDebugTensors=b:b.bin", "--markDebug=y,/a:0", "--saveAllDebugTensors=summary,numpy,string,raw"]
+    assert trtexec(*flags, *saving).stdout.count("Output binding") == 1
+    assert np.fromfile(tmp_path / "b.bin", np.float32).tolist() == [0, 2, 5]
+    stem = str(tmp_path / "0001__a_0")
+    for got in np.load(f"{stem}.npy"), np.loadtxt(f"{stem}.str"), np.fromfile(f"{stem}.raw", np.float32):
+        assert got.tolist() == [-1, 2, 5]
+    summary = json.loads((tmp_path / "tensor_summary.json").read_text())[1]
+    assert [summary[key] for key in ("name", "shape", "min", "max", "mean")] == ["/a:0", [3], -1, 5, 2]
+
+
 # ---- Building
 
 
@@ -279,15 +293,54 @@ def test_accuracy_is_judged_by_the_loss(trtexec, tmp_path, algorithm, loss):
             "--minShapes=image:1x1x8x8 --maxShapes=image:4x1x8x8 --shapes=image:2x1x8x8",
             "--tf32 --minShapes=image:1x1x8x8 --maxShapes=image:4x1x8x8",
         ),
+        ("--int8 --calib=cache", "--tf32 --int8 --calib=cache"),
+        ("--best --calib=cache", "--tf32 --int8 --fp16 --calib=cache"),
+        ("--fp8 --bf16 --calib=cache", "--tf32 --fp8 --bf16 --calib=cache"),
+        ("--fp8", "--tf32"),
         ("--fp16 --refit", "--tf32 --fp16 --refit"),
         ("--stripWeights", "--tf32 --stripWeights"),
         ("--stripAllWeights", "--tf32 --stripWeights"),
     ],
 )
 def test_the_engine_is_that_of_the_native_flags(kiln, trtexec, tmp_path, flags, native):
+    if "--calib" in flags:
+        kiln("calibrate", MODEL, "--samples", save_array(tmp_path / "x.npy", IMAGES).parent, "-o", tmp_path / "cache")
     trtexec(ONNX, "--target=cpu", "--saveEngine=got", *flags.split())
-    kiln("build", MODEL, "--target=cpu", "-o", tmp_path / "want", *native.split())
+    kiln("build", MODEL, "--target=cpu", "-o", "want", *native.split(), cwd=tmp_path)
     assert (tmp_path / "got").read_bytes() == (tmp_path / "want").read_bytes()
+
+
+def test_int8_without_scales_is_timed_with_a_warning(kiln, trtexec, tmp_path, target):
+    assert "timing" in trtexec(ONNX, "--int8", f"--target={target}", "--saveEngine=e").stderr
+    done = kiln("inspect", tmp_path / "e", "--json")
+    assert "timing" in done.stderr and "int8" in {group["dtype"] for group in json.loads(done.stdout)["groups"]}
+
+
+def test_a_timing_cache_is_made_but_a_foreign_one_is_left_alone(trtexec, tmp_path):
+    (tmp_path / "foreign").write_bytes(b"\1\0\0\0")
+    assert "is left alone" in trtexec(ONNX, "--timingCacheFile=foreign").stderr
+    assert (tmp_path / "foreign").read_bytes() == b"\1\0\0\0"
+    for _ in range(2):
+        assert "is left alone" not in trtexec(ONNX, "--timingCacheFile=own").stderr
+        assert (tmp_path / "own").read_text().startswith("TensorKiln timing cache")
+
+
+def test_the_environment_can_choose_the_target(trtexec, monkeypatch):
+    monkeypatch.setenv("KILN_TENSORRT_TARGET", "tpu")
+    assert "--target=tpu" in trtexec(ONNX, passes=False).stderr
+    assert "Selected Device: cpu" in trtexec(ONNX, "--target=cpu").stdout
+
+
+def test_plugins_serve_building_and_loading(trtexec, build_folder, tmp_path):
+    library = build_folder / "tests" / "c" / "libframes.so"
+    text = "main (float[1, 8] x) => (float[1, 2] y) { y, peak = com.example.Frames<window = 4, hop = 4>(x) }"
+    onnx.save(
+        onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17, "com.example" : 1]> {text}'), tmp_path / "m"
+    )
+    trtexec("--onnx=m", f"--plugins={library}", "--saveEngine=e", "--saveDebugTensors=peak:peak")
+    assert "Frames" in trtexec("--loadEngine=e", passes=False).stderr
+    for flag in "--staticPlugins", "--dynamicPlugins":
+        assert "y with dimensions 1x2" in trtexec("--loadEngine=e", f"{flag}={library}").stdout
 
 
 def test_an_input_without_a_range_is_built_for_its_shape(described, tmp_path):
@@ -400,6 +453,7 @@ def test_odd_names_survive_and_stay_distinct(export, tmp_path):
         ("--onnx=gone.onnx", "Engine set up failed"),
         ("--loadEngine=plan", "it is a TensorRT plan"),
         ("--loadEngine=plan --getPlanVersionOnly", "it is a TensorRT plan"),
+        ("--loadEngine=yolo.engine", "as Ultralytics writes"),
         ("--loadEngine=plan --saveEngine=e", "exclude each other"),
         ("--onnx=plan --saveEngine=plan", "would overwrite 'plan'"),
         ("ONNX --refitFromOnnx=plan --exportTimes=plan", "would overwrite 'plan'"),
@@ -416,11 +470,18 @@ def test_odd_names_survive_and_stay_distinct(export, tmp_path):
         ("ONNX --loadInputs=image:plan", "has 8 bytes, but 'image' is float32 1x1x8x8, which takes 256"),
         ("ONNX --loadInputs=image:a --loadInputs=image:b", "start each pair with --refPair"),
         ("ONNX --loadRefOutputs=scores:plan", "add --accuracyThreshold"),
+        ("ONNX --int8 --fp8", "exclude each other"),
+        ("ONNX --best --stronglyTyped", "exclude each other"),
+        ("ONNX --int8 --calib=gone.cache", "cannot read 'gone.cache'"),
+        ("ONNX --saveEngine=e --markDebug=nowhere", "'nowhere'"),
+        ("ONNX --saveAllDebugTensors=numpy", "add --markDebug"),
+        ("--loadEngine=plan --saveDebugTensors=a:b", "an engine keeps no debug tensors"),
         ("ONNX --timeDeserialize", "add --saveEngine"),
     ],
 )
 def test_a_failure_says_why_and_writes_nothing(trtexec, tmp_path, flags, message):
     (tmp_path / "plan").write_bytes(b"ftrt\0\0\0\0")
+    (tmp_path / "yolo.engine").write_bytes(b'\x0b\0\0\0{"task": 1}ftrt')
     before = snapshot(tmp_path)
     assert message in trtexec(*[ONNX if flag == "ONNX" else flag for flag in flags.split()], passes=False).stderr
     assert snapshot(tmp_path) == before

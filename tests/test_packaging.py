@@ -33,6 +33,7 @@ def flags(kiln):
 def test_the_shared_library_exports_the_public_functions_alone(build_folder):
     headers = "".join(path.read_text() for path in (ROOT / "include").rglob("*.h"))
     declared = set(re.findall(r"^KILN_API [^(]*\b(kiln_\w+)\(", headers, re.MULTILINE))
+    declared.remove("kiln_plugin_entry")  # A plugin defines it.
     library = build_folder / "libkiln.so"
     assert set(output("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()) == declared
     assert "soname: [libkiln.so.0]" in output("readelf", "--dynamic", library, env=os.environ | {"LC_ALL": "C"})

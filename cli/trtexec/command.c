@@ -12,6 +12,7 @@ typedef struct {
   char *const *words;
   const char *stage; /* trtexec's words for a failure at this point, or NULL */
   command_line line, native;
+  const kiln_network *debugged;
   kiln_engine *engine;
 } session;
 
@@ -21,14 +22,8 @@ static double mebibytes_in(const char *path) {
 }
 
 static void check_result_files(const command_line *line) {
-  static const char *const results[] = {"--saveEngine", "--exportTimes", "--exportOutput", "--exportProfile",
-                                        "--exportLayerInfo"};
-  static const char *const sources[] = {"--onnx", "--loadEngine", "--refitFromOnnx"};
-  for (int k = 0; k < COUNT_OF(sources); k++) {
-    const setting *source = find_setting(line, sources[k]);
-    for (int i = 0; source && i < COUNT_OF(results); i++)
-      check_result_file(&(command_line){source->value, line->count, line->settings}, results[i]);
-  }
+  for (const setting *each = line->settings; each < line->settings + line->count; each++)
+    if (starts_with(each->name, "--export") || is_setting(each, "--saveEngine")) check_result(line, each->value);
 }
 
 /* ---- The engine */
@@ -136,6 +131,7 @@ static void infer(session *s, const performance_plan *plan) {
   int64_t queries = report_performance(&s->line, &inputs, plan);
   report_tensors(&s->line, &inputs, outputs);
   report_layer_times(&s->line, &inputs, queries);
+  if (s->debugged) save_debug_tensors(&s->line, &s->native, s->debugged, &inputs);
   check_accuracy(&s->line, &made_up);
 }
 
@@ -160,6 +156,8 @@ static void run_line(session *s) {
     print_plan_version(s);
     return;
   }
+  load_plugins(&s->native);
+  s->debugged = read_debug_flags(line);
   obtain_engine(s);
   refit(s);
   s->stage = NULL;

@@ -6,6 +6,9 @@ static const flag_group model_flags = {
     (const flag_spec[]){{"--onnx", "FILE", "The model to build."},
                         {"--saveEngine", "FILE", "Write the engine. It is TensorKiln's own, and no TensorRT plan."},
                         {"--loadEngine", "FILE", "Load an engine instead of building one."},
+                        {"--staticPlugins", "LIBRARY", "Load a TensorKiln plugin. TensorRT's own cannot be loaded.",
+                         "--plugins", .repeats = true},
+                        {"--dynamicPlugins", "LIBRARY", "The same.", .repeats = true},
                         {"--skipInference", NULL, "Stop before running.", "--buildOnly"},
                         {"--getPlanVersionOnly", NULL, "Print the release that wrote the engine, and stop."},
                         {"--timeDeserialize", NULL, "Time the loading of the engine, and stop."},
@@ -28,6 +31,11 @@ static const flag_group precision_flags = {
     (const flag_spec[]){
         {"--fp16", NULL, "Store weights and the activations around matrix work in float16."},
         {"--bf16", NULL, "The same in bfloat16."},
+        {"--int8", NULL,
+         "Run matrix work in int8. Without Q/DQ nodes or --calib, scales are made up, for timing only."},
+        {"--fp8", NULL, "The same in FP8, with the scales of --calib. A model's own FP8 nodes need no flag."},
+        {"--best", NULL, "The same as --fp16 --int8."},
+        {"--calib", "FILE", "Take the scales from this calibration cache."},
         {"--noTF32", NULL, "Keep float32 matrix work off TF32 tensor cores."},
         {"--stronglyTyped", NULL, "Take every type from the model, and drop the precision flags."},
         {"--precisionConstraints", "none|prefer|obey", "Under none, the default, the next two flags have no effect."},
@@ -108,6 +116,14 @@ static const flag_group reporting_flags = {
                                      {"--help", NULL, "Show this text.", "-h"},
                                      {0}}};
 
+static const flag_group debug_flags = {
+    "Tensors inside the model",
+    (const flag_spec[]){{"--markDebug", "NAMES", "Choose tensors for --saveAllDebugTensors."},
+                        {"--saveDebugTensors", "NAME:FILE,...", "Write these tensors as raw bytes."},
+                        {"--saveAllDebugTensors", "FORMATS",
+                         "Write those that are marked in the current folder: summary,numpy,string,raw."},
+                        {0}}};
+
 static const flag_group own_flags = {
     "TensorKiln's own",
     (const flag_spec[]){
@@ -119,6 +135,7 @@ static const flag_group own_flags = {
 
 #define PORTABLE "Every engine opens on any device and in later releases."
 #define ONE_RUNTIME "There is one runtime, and no engine holds a copy of it."
+#define ONLY_READ "Scales are only read here. 'kiln calibrate' measures them, at any shape."
 #define RESIDENT "Weights always stay on the device."
 #define TIMINGS "--builderOptimizationLevel alone says how much is timed."
 #define GRAPHS "Runs on a GPU always use a CUDA graph."
@@ -131,6 +148,10 @@ const flag_group idle_flags = {
         {"--explicitBatch", NULL, "The batch is always an axis of the inputs."},
         {"--explicitPrecision", NULL, "A model's quantizing nodes are always followed."},
         {"--int4", NULL, "Weights are in 4 bits wherever the model has them so."},
+        {"--minShapesCalib", "SHAPES", ONLY_READ},
+        {"--optShapesCalib", "SHAPES", ONLY_READ},
+        {"--maxShapesCalib", "SHAPES", ONLY_READ},
+        {"--calibProfile", "N", ONLY_READ},
         {"--avgTiming", "N", TIMINGS},
         {"--minTiming", "N", TIMINGS},
         {"--maxTactics", "N", TIMINGS},
@@ -140,6 +161,8 @@ const flag_group idle_flags = {
         {"--preview", "+A,-B", "TensorRT's preview features have no counterpart."},
         {"--decomposableAttentions", "NAMES", "Attention that cannot be fused is always decomposed."},
         {"--pluginInstanceNorm", NULL, "InstanceNormalization is built in."},
+        {"--setPluginsToSerialize", "LIBRARY", "An engine never holds a plugin; give --plugins again to load it.",
+         .repeats = true},
         {"--directIO", NULL, "Kernels convert inputs and outputs wherever they need to."},
         {"--versionCompatible", NULL, PORTABLE, "--vc"},
         {"--hardwareCompatibilityLevel", "LEVEL", PORTABLE},
@@ -191,5 +214,5 @@ const command_spec trtexec_command = {
                 "  kiln trtexec --loadEngine=model.kiln --shapes=images:8x3x224x224 --exportTimes=times.json\n",
     .groups = (const flag_group *const[]){&model_flags, &shapes_flags, &precision_flags, &builder_flags, &weight_flags,
                                           &hardware_flags, &inference_flags, &accuracy_flags, &reporting_flags,
-                                          &own_flags, &idle_flags, &refused_flags, NULL},
+                                          &debug_flags, &own_flags, &idle_flags, &refused_flags, NULL},
 };

@@ -48,7 +48,7 @@ void print_verdict(const char *verdict, int count, char *const *words) {
 
 typedef struct {
   const char *path;
-  void (*write)(json_writer *json, const void *user);
+  json_content write;
   const void *user;
 } export;
 
@@ -61,8 +61,18 @@ static void write_export(void *argument) {
   publish_file(file);
 }
 
-void export_json(const command_line *line, const char *flag, void (*write)(json_writer *json, const void *user),
-                 const void *user) {
+void save_json(const char *path, json_content write, const void *user) {
+  run_inner_scope(write_export, &(export){path, write, user});
+}
+
+void export_json(const command_line *line, const char *flag, json_content write, const void *user) {
   const setting *file = find_setting(line, flag);
-  if (file) run_inner_scope(write_export, &(export){file->value, write, user});
+  if (file) save_json(file->value, write, user);
+}
+
+void check_result(const command_line *line, const char *path) {
+  for (const setting *each = line->settings; each < line->settings + line->count; each++)
+    if (find_choice("--onnx|--loadEngine|--refitFromOnnx|--calib", each->name) >= 0 && is_same_file(each->value, path))
+      fail("a result would overwrite '%s', which %s reads; choose another name", path, each->name);
+  require_writable(path);
 }

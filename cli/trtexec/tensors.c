@@ -7,7 +7,7 @@
 #include "terminal.h"
 #include "trtexec.h"
 
-const char *type_word(kiln_dtype dtype) {
+static const char *type_word(kiln_dtype dtype) {
   switch (dtype) {
   case KILN_FLOAT32: return "fp32";
   case KILN_FLOAT16: return "fp16";
@@ -62,6 +62,35 @@ kiln_tensor read_raw_tensor(const char *path, const char *name, const kiln_tenso
   }
   tensor.data = contents.bytes;
   return tensor;
+}
+
+void write_raw(FILE *stream, const kiln_tensor *tensor) {
+  if (tensor_bytes(tensor)) fwrite(tensor->data, 1, tensor_bytes(tensor), stream);
+}
+
+typedef struct {
+  const char *path;
+  const kiln_tensor *tensor;
+  tensor_writer write;
+} tensor_file;
+
+static void write_tensor_file(void *argument) {
+  const tensor_file *wanted = argument;
+  hold_signals();
+  staged_file *file = stage_file(wanted->path);
+  wanted->write(file->stream, wanted->tensor);
+  finish_file(file);
+  publish_file(file);
+}
+
+void save_tensor(const char *path, const kiln_tensor *tensor, tensor_writer write) {
+  run_inner_scope(write_tensor_file, &(tensor_file){path, tensor, write});
+}
+
+const char *as_file_name(const char *name) {
+  char *plain = format_text("%s", name);
+  for (char *at = plain; (at = strpbrk(at, "/\\:")); at++) *at = '_';
+  return plain;
 }
 
 /* ---- Inputs */
@@ -173,45 +202,36 @@ static void write_outputs(json_writer *json, const void *user) {
   json_close(json, ']');
 }
 
-static void print_output(const char *name, const kiln_tensor *output) {
+const char *spell_values(const kiln_tensor *tensor) {
   enum { MOST_CHARACTERS = 24 };
-  kiln_tensor wide = widened(output);
+  kiln_tensor wide = widened(tensor);
   size_t count = tensor_count(&wide);
   char *text = allocate(count + 1, MOST_CHARACTERS), *end = text;
   for (size_t k = 0; k < count; k++) {
     if (wide.dtype == KILN_INT64) end += sprintf(end, " %" PRId64, ((const int64_t *)wide.data)[k]);
     else end += sprintf(end, " %g", ((const double *)wide.data)[k]);
   }
-  print_note("%s: (%s)", name, describe_shape(wide.rank, wide.shape));
-  print_note("%s", text + 1);
+  return text + 1;
 }
 
-static staged_file *stage_raw_file(const char *name, const char *role, const kiln_tensor *tensor) {
-  char *path = format_text("%s.%s", name, role);
-  for (char *at = path; (at = strpbrk(at, "/\\:")); at++) *at = '_';
+static void dump_binding(const char *name, const char *role, const kiln_tensor *tensor) {
+  const char *path = format_text("%s.%s", as_file_name(name), role);
   for (int axis = 0; axis < tensor->rank; axis++) path = format_text("%s.%" PRId64, path, tensor->shape[axis]);
-  staged_file *file = stage_file(format_text("%s.%s.raw", path, type_word(tensor->dtype)));
-  if (tensor_bytes(tensor)) fwrite(tensor->data, 1, tensor_bytes(tensor), file->stream);
-  finish_file(file);
-  return file;
-}
-
-static void write_raw_files(void *argument) {
-  const bindings *b = argument;
-  const kiln_engine *engine = b->inputs->engine;
-  hold_signals();
-  for (int i = 0; i < b->inputs->count; i++)
-    publish_file(stage_raw_file(kiln_engine_input_name(engine, i), "input", &b->inputs->tensors[i]));
-  for (int i = 0; i < kiln_engine_output_count(engine); i++)
-    publish_file(stage_raw_file(kiln_engine_output_name(engine, i), "output", &b->outputs[i]));
+  save_tensor(format_text("%s.%s.raw", path, type_word(tensor->dtype)), tensor, write_raw);
 }
 
 void report_tensors(const command_line *line, const input_set *inputs, const kiln_tensor *outputs) {
-  bool prints = find_setting(line, "--dumpOutput");
-  bindings b = {inputs, outputs};
+  const kiln_engine *engine = inputs->engine;
+  bool prints = find_setting(line, "--dumpOutput"), dumps = find_setting(line, "--dumpRawBindingsToFile");
   if (prints) print_note("Output Tensors:");
-  for (int i = 0; prints && i < kiln_engine_output_count(inputs->engine); i++)
-    print_output(kiln_engine_output_name(inputs->engine, i), &b.outputs[i]);
-  if (find_setting(line, "--dumpRawBindingsToFile")) run_inner_scope(write_raw_files, &b);
-  export_json(line, "--exportOutput", write_outputs, &b);
+  for (int i = 0; dumps && i < inputs->count; i++)
+    dump_binding(kiln_engine_input_name(engine, i), "input", &inputs->tensors[i]);
+  for (int i = 0; i < kiln_engine_output_count(engine); i++) {
+    const char *name = kiln_engine_output_name(engine, i);
+    if (dumps) dump_binding(name, "output", &outputs[i]);
+    if (!prints) continue;
+    print_note("%s: (%s)", name, describe_shape(outputs[i].rank, outputs[i].shape));
+    print_note("%s", spell_values(&outputs[i]));
+  }
+  export_json(line, "--exportOutput", write_outputs, &(bindings){inputs, outputs});
 }

@@ -77,11 +77,23 @@ static void translate_rules(translation *t, const char *flag, bool constrained) 
   }
 }
 
+/* trtexec makes up scales for int8. Its --fp8 only permits what a model's own nodes ask for, and makes up nothing. */
+static void translate_quantization(translation *t) {
+  reject_together(t->given, "--int8", "--fp8");
+  t->native.only_times = (has(t, "--int8") || has(t, "--best")) && !has(t, "--fp8");
+  if (t->native.only_times) add(t, "--int8", "");
+  else if (has(t, "--calib")) pass_on(t, "--fp8");
+  else if (has(t, "--fp8")) print_warning("Without --calib, only what the model quantizes itself runs in FP8.");
+  pass_on(t, "--calib");
+}
+
 static void translate_precision(translation *t) {
-  static const char *const dropped[] = {"--fp16", "--bf16", "--layerPrecisions", "--layerOutputTypes"};
+  static const char *const dropped[] = {
+      "--fp16", "--bf16", "--int8", "--fp8", "--calib", "--layerPrecisions", "--layerOutputTypes"};
   bool constrained = choice_setting(t->given, "--precisionConstraints", "none|prefer|obey", 0) > 0;
   if (!has(t, "--noTF32")) add(t, "--tf32", "");
   if (has(t, "--stronglyTyped")) {
+    reject_together(t->given, "--best", "--stronglyTyped");
     add(t, "--stronglyTyped", "");
     for (int i = 0; i < COUNT_OF(dropped); i++)
       if (has(t, dropped[i]))
@@ -90,7 +102,9 @@ static void translate_precision(translation *t) {
   }
   if (has(t, "--fp16") && has(t, "--bf16"))
     print_warning("An engine has one 16-bit type: --fp16 is taken over --bf16.");
-  pass_on(t, has(t, "--fp16") ? "--fp16" : "--bf16");
+  if (has(t, "--fp16") || has(t, "--best")) add(t, "--fp16", "");
+  else pass_on(t, "--bf16");
+  translate_quantization(t);
   /* A rule is always obeyed. The native "obey" would also fail on a name that matches nothing, which trtexec allows. */
   translate_rules(t, "--layerPrecisions", constrained);
   translate_rules(t, "--layerOutputTypes", constrained);
@@ -115,11 +129,20 @@ static void translate_pools(translation *t) {
   if (workspace) add(t, "--memPoolSize", format_text("workspace:%s", workspace));
 }
 
+/* A script that ran TensorRT before names a file of TensorRT's, which must neither stop it nor be overwritten. */
+static void translate_timing_cache(translation *t) {
+  const setting *file = find_setting(t->given, "--timingCacheFile");
+  blob contents = file && file_starts_with(file->value, "") ? read_file(file->value) : (blob){0};
+  if (!contents.size || !memchr(contents.bytes, 0, contents.size)) pass_on(t, "--timingCacheFile");
+  else print_warning("'%s' is no timing cache of TensorKiln's, and is left alone. Name a new file.", contents.name);
+}
+
 static void translate_building(translation *t) {
   translate_shapes(t);
   translate_precision(t);
   translate_pools(t);
-  pass_on(t, "--builderOptimizationLevel|--timingCacheFile");
+  translate_timing_cache(t);
+  pass_on(t, "--builderOptimizationLevel");
   pass_on(t, "--refit|--stripWeights");
   if (has(t, "--stripAllWeights")) add(t, "--stripWeights", "");
   if (has(t, "--heuristic") && !has(t, "--builderOptimizationLevel")) add(t, "--builderOptimizationLevel", "0");
@@ -128,6 +151,10 @@ static void translate_building(translation *t) {
 command_line translate_loading(const command_line *line, const char *path) {
   translation t = {line, {path}};
   pass_on(&t, "--device|--target|--gpuArch|--ignoreEngineCode|--verbose");
+  for (const setting *each = line->settings; each < line->settings + line->count; each++)
+    if (is_setting(each, "--staticPlugins") || is_setting(each, "--dynamicPlugins")) add(&t, "--plugins", each->value);
+  const char *target = getenv("KILN_TENSORRT_TARGET");
+  if (target && *target && !has(&t, "--target")) add(&t, "--target", target);
   if (has(&t, "--cpuThreads"))
     add(&t, "--threads", format_text("%d", (int)integer_setting(line, "--cpuThreads", 0, INT32_MAX, 0)));
   return t.native;

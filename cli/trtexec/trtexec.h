@@ -29,9 +29,13 @@ void start_log(void);
 /* The line with RUNNING, PASSED or FAILED. */
 void print_verdict(const char *verdict, int count, char *const *words);
 
-/* Writes the file that `flag` names, if it is given. */
-void export_json(const command_line *line, const char *flag, void (*write)(json_writer *json, const void *user),
-                 const void *user);
+typedef void (*json_content)(json_writer *json, const void *user);
+
+void save_json(const char *path, json_content write, const void *user);
+/* To the file that `flag` names, if it is given. */
+void export_json(const command_line *line, const char *flag, json_content write, const void *user);
+/* Fails now if the file could not be written later, or is a model or an engine that the line reads. */
+void check_result(const command_line *line, const char *path);
 
 /* ---- flag_table.c */
 
@@ -61,13 +65,19 @@ command_line translate_loading(const command_line *line, const char *path);
 
 /* ---- tensors.c */
 
-/* Such as "fp16". */
-const char *type_word(kiln_dtype dtype);
-
 /* For each input or output, the file that a "name:file,..." flag gives it, or NULL. */
 const char **match_files(const kiln_engine *engine, bool inputs, const setting *source);
 /* A tensor like `type` from a file of raw bytes. */
 kiln_tensor read_raw_tensor(const char *path, const char *name, const kiln_tensor *type);
+
+typedef void (*tensor_writer)(FILE *stream, const kiln_tensor *tensor);
+
+void write_raw(FILE *stream, const kiln_tensor *tensor);
+void save_tensor(const char *path, const kiln_tensor *tensor, tensor_writer write);
+/* A tensor's name, with nothing in it that would lead to another folder. */
+const char *as_file_name(const char *name);
+/* All of them, with spaces between. */
+const char *spell_values(const kiln_tensor *tensor);
 
 /* Settles the shapes of a run, with made-up values. */
 input_set choose_inputs(const command_line *line, const kiln_engine *engine);
@@ -78,6 +88,13 @@ input_set load_raw_inputs(const input_set *made_up, const setting *source);
 const kiln_tensor *compute_outputs(const input_set *inputs);
 /* --dumpOutput, --exportOutput and --dumpRawBindingsToFile. */
 void report_tensors(const command_line *line, const input_set *inputs, const kiln_tensor *outputs);
+
+/* ---- debug.c */
+
+/* The model with the debug tensors as outputs, or NULL if none are to be saved. */
+const kiln_network *read_debug_flags(const command_line *line);
+void save_debug_tensors(const command_line *line, const command_line *native, const kiln_network *network,
+                        const input_set *inputs);
 
 /* ---- accuracy.c */
 

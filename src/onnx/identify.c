@@ -16,14 +16,19 @@ static const char unpack[] = "unpack it first";
 static const char from_pytorch[] = "load it in PyTorch and export the model with torch.onnx.export";
 static const char from_tensorflow[] = "convert it with tf2onnx";
 static const char use_original[] = "use the ONNX file that it was made from";
+static const char build_again[] =
+    "only TensorRT can read that, so build a new engine from the ONNX file that it was made from";
 static const char misplaced[] = "check the order of the arguments";
 static const char download[] = "download the file itself, signing in if the site needs that";
 static const char save_binary[] = "load it with onnx.load and save it as .onnx";
 
 static const signature binary_signatures[] = {
     {AT(0, KILN_ENGINE_MAGIC), {"a TensorKiln engine", "load or run it, or build from the ONNX file"}},
-    {AT(0, "ftrt"), {"a TensorRT plan", use_original}},
-    {AT(0, "ptrt"), {"a TensorRT plan", use_original}},
+    {AT(0, "ftrt"), {"a TensorRT plan", build_again}},
+    {AT(0, "ptrt"), {"a TensorRT plan", build_again}},
+    {AT(2, "\0\0{\""),
+     {"an engine or a TensorRT plan behind a JSON header, as Ultralytics writes",
+      "load it with Ultralytics, or build from the ONNX file"}},
     {AT(4, "ORTM"), {"in ONNX Runtime's own .ort format", use_original}},
     {AT(4, "TFL3"), {"a TensorFlow Lite model", from_tensorflow}},
     {AT(0, "\x89HDF"), {"an HDF5 file, such as a Keras model", from_tensorflow}},
