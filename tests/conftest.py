@@ -37,6 +37,18 @@ def target(request):
     return request.param
 
 
+@pytest.fixture
+def on_target(target, monkeypatch):
+    """The target of tensorkiln.tensorrt, which has no argument for one."""
+    monkeypatch.setenv("KILN_TENSORRT_TARGET", target)
+    return target
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    monkeypatch.setenv("KILN_TENSORRT_TARGET", "cpu")
+
+
 @pytest.fixture(scope="session")
 def build_folder():
     return BUILD_FOLDER
