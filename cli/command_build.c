@@ -1,9 +1,31 @@
+#include <string.h>
+
 #include "commands.h"
 #include "engine_flags.h"
+#include "files.h"
 #include "guard.h"
 #include "preprocess.h"
 #include "text.h"
 #include "timing.h"
+
+/* The model and the cache may well be from an earlier run, and must survive this one. */
+static void prepare_dla_folder(const command_line *line, const char *folder) {
+  const setting *cache = find_setting(line, "--calib");
+  if (is_same_file(line->operand, join_path(folder, "model_noqdq.onnx")) ||
+      (cache && is_same_file(cache->value, join_path(folder, "calibration.cache"))))
+    fail("the files in '%s' would overwrite those that they are made from; choose another folder", folder);
+  create_folder(folder);
+  require_writable(join_path(folder, "model_noqdq.onnx"));
+}
+
+static void hand_over(const command_line *line, const kiln_engine *engine, const char *folder, char *guard_report) {
+  bool json = find_setting(line, "--json");
+  char *report;
+  check(kiln_engine_export_dla(engine, folder, json ? KILN_FORMAT_JSON : KILN_FORMAT_TEXT, &report));
+  defer(kiln_free, report);
+  if (guard_report && !json) puts(mask_control_characters(guard_report));
+  puts(trim_text(mask_control_characters(report), strlen(report)));
+}
 
 static void build(const command_line *line) {
   const setting *output = find_setting(line, "--saveEngine"), *range = find_setting_in(line, &profile_flags);
@@ -12,12 +34,18 @@ static void build(const command_line *line) {
   if (is_same_file(line->operand, output->value))
     fail("the engine would overwrite the model '%s'; choose another name, such as model.kiln", line->operand);
   check_guard_flags(line);
-  require_writable(output->value);
+  bool standalone = find_setting(line, "--buildDLAStandalone");
+  if (standalone) prepare_dla_folder(line, output->value);
+  else require_writable(output->value);
 
   double start = now_milliseconds();
   kiln_engine *engine = build_engine(line);
   char *guard_report = guard_engine(line, engine);
   hold_signals();
+  if (standalone) {
+    hand_over(line, engine, output->value, guard_report);
+    return;
+  }
   check(kiln_engine_save_with(engine, output->value, saved_weights(line)));
   report_saved(line, "Built", engine, guard_report, (now_milliseconds() - start) / 1e3);
 }

@@ -429,6 +429,12 @@ KILN_API kiln_status kiln_calibrator_scales(const kiln_calibrator *calibrator, k
  * given, and an opset raised as far as they need. Weights of over 1 GiB go to `path` with ".data" after it. */
 KILN_API kiln_status kiln_engine_export(const kiln_engine *engine, const char *path);
 
+/* For an engine that was built for DLA: writes what NVIDIA's compiler needs into a folder, which it creates if need be.
+ * That is the model without Q/DQ, a calibration cache, the layer precisions and the trtexec command. It is not a
+ * loadable. `out_report` may be NULL; release it with kiln_free. */
+KILN_API kiln_status kiln_engine_export_dla(const kiln_engine *engine, const char *folder, kiln_format format,
+                                            char **out_report);
+
 /* ---- Verifiers compare an engine with the fp32 reference, or with saved outputs. Each serves one thread at a time. */
 
 typedef struct kiln_verifier kiln_verifier;

@@ -119,3 +119,11 @@ kiln_model *kiln_model_cut(kiln_arena *arena, const kiln_model *model, const kil
   }
   return copy;
 }
+
+kiln_model *kiln_model_prune(kiln_arena *arena, const kiln_model *model) {
+  kiln_model *used = kiln_model_cut(arena, model, &(kiln_tensors){.arena = arena}, kiln_output_names(arena, model));
+  used->graph.inputs = model->graph.inputs;
+  used->graph.outputs = model->graph.outputs;
+  used->graph.observed = model->graph.observed;
+  return used;
+}

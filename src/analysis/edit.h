@@ -45,3 +45,5 @@ kiln_model *kiln_model_observe(kiln_arena *arena, const kiln_model *model, kiln_
 
 /* Just the part that computes `outputs`. Whatever it reads of `given` becomes an input, with that shape. */
 kiln_model *kiln_model_cut(kiln_arena *arena, const kiln_model *model, const kiln_tensors *given, kiln_names outputs);
+/* Without the weights and nodes that no output needs. */
+kiln_model *kiln_model_prune(kiln_arena *arena, const kiln_model *model);

@@ -211,9 +211,14 @@ static void run_guard(kiln_arena *scratch, void *user) {
   check_weights(g->engine);
   read_samples(g);
   g->exact = kiln_trial_options_fp32(scratch, g->engine, false);
-  g->suspects = kiln_find_suspects(scratch, g->engine, g->samples);
+  if (!g->engine->dla) g->suspects = kiln_find_suspects(scratch, g->engine, g->samples);
   run_in_float32(g);
   g->errors[0] = measure_engine(g, g->engine);
+  if (g->engine->dla && g->errors[0] > error_limit(g))
+    kiln_raise(KILN_INVALID_ARGUMENT,
+               "output '%s' is off by %.2g, and the guard widens no layer of DLA; "
+               "choose layers with --layerPrecisions or --layerDeviceTypes",
+               g->worst_output, g->errors[0]);
   kiln_error_gauge gauge = {measure_widened, g, error_limit(g)};
   g->errors[1] = kiln_search_widening(scratch, &g->suspects, widen_by_range(g), &gauge);
   if (g->errors[1] > gauge.limit) give_up(g);

@@ -13,8 +13,9 @@ static double usual_tolerance(const kiln_engine *engine) {
                                      [KILN_PRECISION_BF16] = KILN_BFLOAT16};
   const kiln_recipe *recipe = &engine->options->recipe;
   const kiln_source_graph *graph = &engine->model->graph;
-  /* TF32 has the digits of float16. */
-  double tolerance = fmax(tolerance_of(types[recipe->precision]), recipe->tf32 ? tolerance_of(KILN_FLOAT16) : 0);
+  /* TF32 has the digits of float16, and DLA has no more. */
+  double tolerance =
+      fmax(tolerance_of(types[recipe->precision]), recipe->tf32 || recipe->dla ? tolerance_of(KILN_FLOAT16) : 0);
   KILN_EACH(rule, recipe->rules)
     for (int i = 0; i < rule->count; i++) tolerance = fmax(tolerance, tolerance_of(rule->dtypes[i]));
   KILN_EACH(weight, graph->weights) tolerance = fmax(tolerance, tolerance_of(weight->dtype));
@@ -179,7 +180,8 @@ static void diagnose(kiln_verifier *verifier, kiln_arena *scratch, void *user) {
   require_samples(verifier);
   kiln_worst_sample *worst = verifier->worst;
   kiln_case *c = &worst->subject;
-  if (worst->diagnosed) return;
+  /* To watch or cut a tensor would change how DLA folds and scales its neighbours. */
+  if (worst->diagnosed || verifier->engine->dla) return;
   if (!c->want) c->want = run_reference(verifier, worst->arena, c->inputs);
   c->exact = choose_exact(verifier, scratch);
   if (kiln_verifier_passes(verifier)) {
@@ -199,6 +201,8 @@ static void reduce(kiln_verifier *verifier, kiln_arena *scratch, void *folder) {
   require_samples(verifier);
   if (kiln_verifier_passes(verifier))
     kiln_raise(KILN_INVALID_ARGUMENT, "every sample passes, so there is nothing to reduce; use a lower tolerance");
+  if (verifier->engine->dla)
+    kiln_raise(KILN_UNSUPPORTED, "an engine for DLA cannot be reduced; cut the model, and verify the part");
   diagnose(verifier, scratch, NULL);
   kiln_worst_sample *worst = verifier->worst;
   if (!worst->finding.node && verifier->samples.at[worst->sample].saved) return;

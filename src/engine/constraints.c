@@ -201,7 +201,6 @@ void kiln_constraints_check(kiln_arena *arena, const kiln_model *model, kiln_opt
   kiln_recipe *recipe = &options->recipe;
   const kiln_reporter *reporter = &options->reporter;
   if (recipe->reference) return;
-  if (recipe->dla) kiln_raise(KILN_UNSUPPORTED, "this release cannot build for DLA; use the CPU or the GPU");
   if (recipe->strongly_typed && recipe->rules.count)
     kiln_raise(KILN_INVALID_ARGUMENT, "strong typing takes every type from the model; drop it, or the layer rules");
   if (recipe->strongly_typed && recipe->precision != KILN_PRECISION_FP32) {

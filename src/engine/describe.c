@@ -1,4 +1,5 @@
 /* Describes an engine, as text for people and as JSON for programs. */
+#include "dla/dla.h"
 #include "engine/engine.h"
 #include "plan/binding.h"
 #include "plan/usage.h"
@@ -241,7 +242,9 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
   kiln_print(text, "],\n  \"weight_bytes\": %zu, \"scratch_bytes\": %s,\n  \"host_steps\": [", weight_bytes(engine),
              scratch < 0 ? "null" : kiln_sprintf(text->arena, "%" PRId64, scratch));
   if (program) print_host_steps(text, program->schedule, true, &(int){0});
-  kiln_print(text, "],\n  \"groups\": [");
+  kiln_print(text, "],\n  \"dla\": %s", engine->dla ? "" : "null");
+  if (engine->dla) kiln_dla_describe(text, engine->dla, true);
+  kiln_print(text, ",\n  \"groups\": [");
   if (program) print_steps(text, engine, true);
   kiln_print(text, "]\n}\n");
 }
@@ -267,6 +270,7 @@ static void describe_text(kiln_text *text, const kiln_engine *engine, const kiln
     kiln_print(text, "Groups      compiled for each set of inputs that decide axes or ranks, when first run\n");
     return;
   }
+  if (engine->dla) kiln_dla_describe(text, engine->dla, false);
   print_host_steps(text, program->schedule, false, &(int){0});
   kiln_print(text, "Groups      %d\n", program->steps.count);
   print_steps(text, engine, false);

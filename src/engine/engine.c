@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/cache.h"
+#include "dla/dla.h"
 #include "engine/constraints.h"
 #include "onnx/onnx.h"
 #include "quantize/quantize.h"
@@ -135,6 +136,7 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->model = j->make   ? j->make(shared, j->user)
                     : j->path ? kiln_onnx_read_file(shared, file, j->path)
                               : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
+    kiln_dla_settle(arena, engine->model, engine->options);
     kiln_constraints_check(arena, engine->model, engine->options);
     kiln_quantization_check(arena, engine->model, engine->options);
   }

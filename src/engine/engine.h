@@ -29,8 +29,9 @@ struct kiln_engine {
   kiln_target target; /* that it was built for, which may not be its device's */
   kiln_device *device;
   const kiln_model *model;
-  const kiln_model *compiled; /* the model with the quantizers that the recipe adds, if any */
-  kiln_store *store;          /* of the model, as it was read; NULL if it is the caller's */
+  const kiln_model *compiled;      /* the model with the quantizers that the recipe adds, if any */
+  const struct kiln_dla_plan *dla; /* NULL, unless `compiled` is a software model of DLA */
+  kiln_store *store;               /* of the model, as it was read; NULL if it is the caller's */
   kiln_named_weights weights;
   bool stripped; /* Some weights are missing, so it is lowered, to learn its outputs, but not compiled. */
   const kiln_pins *node_pins;

@@ -62,6 +62,8 @@ static void save(kiln_arena *scratch, void *user) {
     s->contents.model = kiln_model_strip(scratch, engine->model);
     check_stripped(scratch, s->contents.model);
   }
+  /* Loading plans for DLA again, which takes the model as it was. */
+  if (s->weights == KILN_WEIGHTS_COMPACT && engine->dla) s->weights = KILN_WEIGHTS_EXACT;
   /* Refitting quantizes again, from float weights and the scales. */
   if (s->weights == KILN_WEIGHTS_COMPACT && engine->compiled != engine->model) {
     s->contents.model = engine->compiled;

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "dla/dla.h"
 #include "engine/constraints.h"
 #include "engine/engine.h"
 #include "quantize/quantize.h"
@@ -62,9 +63,10 @@ static kiln_program_request request_for(const kiln_engine *engine) {
   const kiln_recipe *recipe = &engine->options->recipe;
   return (kiln_program_request){engine->device,
                                 &engine->options->reporter,
-                                {recipe->precision, engine->device->backend->target == KILN_TARGET_CUDA,
-                                 recipe->reference, engine->device->float8},
-                                recipe->tf32,
+                                {engine->dla ? KILN_PRECISION_FP32 : recipe->precision,
+                                 engine->device->backend->target == KILN_TARGET_CUDA, recipe->reference,
+                                 engine->device->float8},
+                                recipe->tf32 && !engine->dla,
                                 recipe->workspace_bytes,
                                 &engine->known_code,
                                 engine->first && engine->first->program ? engine->first->program->packed : NULL,
@@ -108,8 +110,14 @@ static bool profiles_need_exact(const kiln_engine *engine) {
 void kiln_engine_compile(kiln_engine *engine) {
   const kiln_options *options = engine->options;
   kiln_arena *arena = kiln_arena_create(engine->arena); /* No variant outlives the first. */
-  engine->compiled = engine->stripped ? engine->model : kiln_quantize_model(arena, engine->model, options);
-  engine->node_pins = kiln_pins_resolve(engine->arena, engine->compiled, &options->recipe);
+  if (options->recipe.dla && !engine->stripped) {
+    engine->dla = kiln_dla_plan_create(arena, engine->model, options);
+    engine->compiled = engine->dla->simulation;
+    engine->node_pins = engine->dla->pins;
+  } else {
+    engine->compiled = engine->stripped ? engine->model : kiln_quantize_model(arena, engine->model, options);
+    engine->node_pins = kiln_pins_resolve(engine->arena, engine->compiled, &options->recipe);
+  }
   engine->roles = KILN_NEW(engine->arena, kiln_input_role, input_count(engine));
   kiln_variant *first = lower(engine, arena, NULL, false), *exact = NULL;
   engine->roles = first->roles;

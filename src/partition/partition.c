@@ -57,7 +57,7 @@ static void divide(kiln_arena *scratch, void *user) {
   kiln_partition *p = r->partition;
   if (r->min_size < 1) kiln_raise(KILN_INVALID_ARGUMENT, "the minimum size is %d; make it 1 or more", r->min_size);
   kiln_division d = {r->arena = kiln_arena_create(p->arena)};
-  d.split = kiln_split_model(d.arena, p->model, &p->facts, object, r, r->min_size);
+  d.split = kiln_split_model(d.arena, p->model, &p->facts, object, r, NULL, r->min_size);
   d.parts = KILN_NEW(d.arena, kiln_part, d.split.parts.count);
   for (int i = 0; i < d.split.parts.count; i++) d.parts[i] = publish(d.arena, &d.split, &d.split.parts.at[i]);
   find_idle_rules(&d, r->allow);

@@ -154,7 +154,7 @@ static void find_borders(splitter *s) {
 }
 
 kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_facts *facts,
-                            kiln_objection objection, void *user, int min_size) {
+                            kiln_objection objection, void *user, const int *weights, int min_size) {
   int count = model->graph.nodes.count;
   splitter s = {arena,
                 {model, facts, .producers.arena = arena, .weights.arena = arena,
@@ -173,7 +173,7 @@ kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const ki
       if (**name) *kiln_table_slot(&s.split.producers, *name, strlen(*name)) = node;
   classify(&s, objection, user);
   const int *stages;
-  do stages = kiln_find_stages(arena, count, s.kinds, s.edges, min_size);
+  do stages = kiln_find_stages(arena, count, s.kinds, s.edges, weights, min_size);
   while (mend_borders(&s, stages));
   form_parts(&s, stages, min_size);
   find_borders(&s);

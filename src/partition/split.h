@@ -26,8 +26,9 @@ typedef struct {
 /* Why a node may not be in a region, or NULL. `is_constant` says that it would be copied rather than placed. */
 typedef const char *(*kiln_objection)(void *user, const kiln_node *node, bool is_constant);
 
+/* `weights` and `min_size` are as for kiln_find_stages. */
 kiln_split kiln_split_model(kiln_arena *arena, const kiln_model *model, const kiln_facts *facts,
-                            kiln_objection objection, void *user, int min_size);
+                            kiln_objection objection, void *user, const int *weights, int min_size);
 
 /* Such as "region_0". */
 static inline const char *kiln_split_part_name(kiln_arena *arena, const kiln_split_part *part) {

@@ -101,10 +101,12 @@ static void place_with_readers(graph *g) {
   join_pieces(g);
 }
 
-static void drop_small_pieces(graph *g, int min_size) {
+static void drop_small_pieces(graph *g, const int *weights, int min_size) {
   for (int at = 0, end; at < g->count; at = end) {
     end = piece_end(g, at, 1);
-    for (int i = at; i < end && end - at < min_size; i++) {
+    int size = 0;
+    for (int i = at; i < end; i++) size += weights ? weights[g->order[i].node] : 1;
+    for (int i = at; i < end && size < min_size; i++) {
       int node = g->order[i].node;
       g->inside[node] = false;
       g->leaders[node] = node;
@@ -112,7 +114,8 @@ static void drop_small_pieces(graph *g, int min_size) {
   }
 }
 
-int *kiln_find_stages(kiln_arena *arena, int node_count, const kiln_node_kind *kinds, kiln_edges edges, int min_size) {
+int *kiln_find_stages(kiln_arena *arena, int node_count, const kiln_node_kind *kinds, kiln_edges edges,
+                      const int *weights, int min_size) {
   kiln_arena *scratch = kiln_arena_create(arena);
   graph g = {scratch,
              node_count,
@@ -130,7 +133,7 @@ int *kiln_find_stages(kiln_arena *arena, int node_count, const kiln_node_kind *k
   sort_topologically(&g);
   place_early(&g, false);
   place_with_readers(&g);
-  drop_small_pieces(&g, min_size);
+  drop_small_pieces(&g, weights, min_size);
   place_early(&g, false); /* What was dropped may have been all that kept two regions apart. */
   place_with_readers(&g);
   place_early(&g, true);
@@ -170,7 +173,7 @@ static void check_request(const request *r) {
 static void find_regions(kiln_arena *scratch, void *user) {
   const request *r = user;
   check_request(r);
-  const int *stages = kiln_find_stages(scratch, r->node_count, r->kinds, r->edges, r->min_size);
+  const int *stages = kiln_find_stages(scratch, r->node_count, r->kinds, r->edges, NULL, r->min_size);
   int count = 0;
   for (int n = 0; n < r->node_count; n++) {
     r->regions[n] = kiln_is_region_stage(stages[n]) ? stages[n] / 2 : -1;

@@ -53,7 +53,8 @@ void kiln_quantization_check(kiln_arena *arena, const kiln_model *model, kiln_op
   kiln_recipe *recipe = &options->recipe;
   const kiln_reporter *reporter = &options->reporter;
   bool has_scales = recipe->scales && recipe->scales->entries.count, is_explicit = is_quantized(&model->graph);
-  recipe->quantizes = asks_for_8_bits(recipe) && !is_explicit && !recipe->strongly_typed;
+  recipe->quantizes =
+      asks_for_8_bits(recipe) && (!is_explicit || (recipe->dla && has_scales)) && !recipe->strongly_typed;
   recipe->invents_scales &= recipe->quantizes && !has_scales;
   if (recipe->quantization && recipe->strongly_typed && !is_explicit)
     kiln_log(reporter, KILN_LOG_WARNING, "%s has no effect with strong typing, which follows the model's types",
@@ -80,16 +81,20 @@ typedef struct {
   kiln_table done; /* from "<type> <axis> <tensor>" to the name of its dequantized value */
 } quantizer;
 
-static const char *quantize_activation(quantizer *q, const char *name, kiln_dtype real, kiln_dtype dtype) {
-  if (kiln_node_is(kiln_survey_producer(&q->survey, name), "DequantizeLinear")) return name; /* an int8 input */
-  kiln_composer *c = &q->c;
-  double step = kiln_scale_for((double)kiln_recipe_scale(q->recipe, name) * INT8_MAX, dtype, real);
+const char *kiln_quantize_activation(kiln_composer *c, const char *name, double step, kiln_dtype real,
+                                     kiln_dtype dtype) {
   const char *scale = kiln_compose_numbers(c, kiln_compose_name(c, name, "scale"), real, -1, &step);
   const char *zero = kiln_compose_numbers(c, kiln_compose_name(c, name, "zero_point"), dtype, -1, &(double){0});
   const char *codes = kiln_compose_name(c, name, "quantized"), *result = kiln_compose_name(c, name, "dequantized");
   KILN_COMPOSE(c, "QuantizeLinear", codes, name, scale, zero);
   KILN_COMPOSE(c, "DequantizeLinear", result, codes, scale, zero);
   return result;
+}
+
+static const char *quantize_activation(quantizer *q, const char *name, kiln_dtype real, kiln_dtype dtype) {
+  if (kiln_node_is(kiln_survey_producer(&q->survey, name), "DequantizeLinear")) return name; /* an int8 input */
+  double step = kiln_scale_for((double)kiln_recipe_scale(q->recipe, name) * INT8_MAX, dtype, real);
+  return kiln_quantize_activation(&q->c, name, step, real, dtype);
 }
 
 /* The axis of a factor that is not summed over. */
@@ -109,15 +114,6 @@ static const char *read_through(quantizer *q, const kiln_node *node, int input, 
     *slot = (void *)(axis < 0 ? quantize_activation(q, name, value->dtype, dtype)
                               : kiln_quantize_weight(&q->c, q->threads, name, value, axis, dtype));
   return *slot;
-}
-
-/* Drops the float weights that nothing reads any more, and the nodes that led from them. */
-static const kiln_model *without_unused(kiln_arena *arena, const kiln_model *model) {
-  kiln_model *used = kiln_model_cut(arena, model, &(kiln_tensors){.arena = arena}, kiln_output_names(arena, model));
-  used->graph.inputs = model->graph.inputs;
-  used->graph.outputs = model->graph.outputs;
-  used->graph.observed = model->graph.observed;
-  return used;
 }
 
 const kiln_model *kiln_quantize_model(kiln_arena *arena, const kiln_model *model, const kiln_options *options) {
@@ -140,5 +136,5 @@ const kiln_model *kiln_quantize_model(kiln_arena *arena, const kiln_model *model
   }
   kiln_progress(&options->reporter, "Quantizing", 1, 1);
   kiln_arena_destroy(scratch);
-  return without_unused(arena, q.c.model);
+  return kiln_model_prune(arena, q.c.model);
 }

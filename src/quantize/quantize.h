@@ -15,6 +15,10 @@ const kiln_model *kiln_quantize_model(kiln_arena *arena, const kiln_model *model
 /* The calibration's scale, or a made-up one if the recipe allows that, or 0. */
 float kiln_recipe_scale(const kiln_recipe *recipe, const char *tensor);
 
+/* Adds a quantizer and its dequantizer for a tensor of type `real`, and returns the name of their result. */
+const char *kiln_quantize_activation(kiln_composer *c, const char *name, double step, kiln_dtype real,
+                                     kiln_dtype dtype);
+
 /* ---- placement.c */
 
 /* For each node of the main graph and each of its inputs, the 8-bit type that it is read through, or 0. */

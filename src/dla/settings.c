@@ -1,0 +1,71 @@
+/* What a build for DLA needs of its options. */
+#include "dla/dla.h"
+#include "engine/profile.h"
+
+static kiln_profiles resolve_profiles(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe) {
+  kiln_model_check_operators(arena, model);
+  kiln_lowering lowering = {KILN_NEW(arena, kiln_input_role, model->graph.inputs.count)};
+  const kiln_graph *graph = kiln_lower_model(arena, model, &lowering);
+  KILN_EACH(input, model->graph.inputs) {
+    const kiln_input_role *role = &lowering.roles[input - model->graph.inputs.at];
+    if (role->gives_sizes || role->pins_value)
+      kiln_raise(KILN_UNSUPPORTED,
+                 "the values of input '%s' decide shapes, and DLA needs fixed ones; make it a constant", input->name);
+  }
+  return kiln_profiles_resolve(arena, model, lowering.roles, graph, recipe, &(kiln_reporter){0});
+}
+
+static bool same_shape(const kiln_tensor *a, const kiln_tensor *b) {
+  return a->rank == b->rank && (!a->rank || !memcmp(a->shape, b->shape, (size_t)a->rank * sizeof *a->shape));
+}
+
+const kiln_tensor *kiln_dla_input_types(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe) {
+  kiln_profiles profiles = resolve_profiles(arena, model, recipe);
+  for (int i = 0; i < model->graph.inputs.count; i++) {
+    const char *name = model->graph.inputs.at[i].name;
+    const kiln_tensor *usual = &profiles.usual[i];
+    if (usual->rank < 0) kiln_raise(KILN_INVALID_ARGUMENT, "input '%s' has no shape; give one with --shapes", name);
+    KILN_EACH(profile, profiles.list)
+      for (int bound = KILN_BOUND_MIN; bound <= KILN_BOUND_MAX; bound++) {
+        const kiln_tensor *other = &profile->corners[bound][i];
+        if (!same_shape(usual, other))
+          kiln_raise(KILN_INVALID_ARGUMENT,
+                     "DLA runs one shape, but '%s' may be %s or %s; build an engine for each, with --shapes", name,
+                     kiln_dims_string(arena, usual->rank, usual->shape),
+                     kiln_dims_string(arena, other->rank, other->shape));
+      }
+  }
+  return profiles.usual;
+}
+
+static void settle_shapes(kiln_arena *scratch, const kiln_model *model, kiln_options *options) {
+  const kiln_recipe *recipe = &options->recipe;
+  const kiln_tensor *types = kiln_dla_input_types(scratch, model, recipe);
+  if (recipe->shapes.count || recipe->axes.count || recipe->examples.count) return;
+  KILN_EACH(input, model->graph.inputs) {
+    const kiln_tensor *type = &types[input - model->graph.inputs.at];
+    if (same_shape(type, &(kiln_tensor){.rank = input->rank, .shape = input->dims})) continue;
+    kiln_log(&options->reporter, KILN_LOG_WARNING, "DLA runs one shape, so '%s' is fixed at %s; --shapes gives another",
+             input->name, kiln_dims_string(scratch, type->rank, type->shape));
+    for (kiln_bound bound = KILN_BOUND_MIN; bound <= KILN_BOUND_MAX; bound++) {
+      kiln_status status = kiln_options_set_shape(options, 0, input->name, bound, type->rank, type->shape);
+      if (status) kiln_raise_status(status);
+    }
+  }
+}
+
+void kiln_dla_settle(kiln_arena *arena, const kiln_model *model, kiln_options *options) {
+  kiln_recipe *recipe = &options->recipe;
+  if (recipe->reference) recipe->dla = KILN_DLA_NONE;
+  if (!recipe->dla) return;
+  if (recipe->precision == KILN_PRECISION_BF16 || recipe->quantization == KILN_FLOAT8_E4M3FN || recipe->strongly_typed)
+    kiln_raise(KILN_INVALID_ARGUMENT, "DLA computes in FP16 and INT8 only; drop %s",
+               recipe->strongly_typed                     ? "strong typing"
+               : recipe->precision == KILN_PRECISION_BF16 ? "bf16"
+                                                          : "fp8");
+  if (recipe->dla_standalone && recipe->gpu_fallback)
+    kiln_raise(KILN_INVALID_ARGUMENT, "a standalone loadable has no GPU to fall back to; choose one of the two");
+  kiln_arena *scratch = kiln_arena_create(arena);
+  settle_shapes(scratch, model, options);
+  kiln_arena_destroy(scratch);
+}
