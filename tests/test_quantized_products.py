@@ -64,6 +64,7 @@ SYMMETRIC = {
     "dense": dense(37, 200, 72),
     "dense-deep": dense(5, 2080, 40),
     "dense-ragged": dense(3, 21, 5),
+    "dense-wide": dense(2, 16, 4200),
     "gemm": classifier_head,
     "two-activations": two_activations,
 }
@@ -114,6 +115,22 @@ def test_the_kernels_compile(arch, dtype):
     q = Quantized(dtype)
     engine = compile_for(arch, q.model(conv(32, 32, taps=1)(q)))
     assert product_types(engine) == [np.dtype(dtype).name]
+
+
+def projections(q):
+    x = q.rounded(q.input("N", 9, 32))
+    return [q.op("Transpose", q.dense(x, 32, columns)) for columns in (16, 24)]
+
+
+@pytest.mark.parametrize("dtype", [np.int8, FLOAT8])
+def test_projections_of_one_input_merge(dtype):
+    q = Quantized(dtype)
+    assert product_types(compile_for(90, q.model(*projections(q)))) == [np.dtype(dtype).name]
+
+
+def test_projections(target):
+    q = Quantized()
+    check(q, projections(q), target, EXACT)
 
 
 def test_a_gpu_without_float8_multiplies_the_dequantized_numbers():

@@ -1,6 +1,8 @@
 /* Conversions between real and quantized tensors. */
 #include "ops/quantization.h"
 
+#include <string.h>
+
 #include "ops/arrange.h"
 #include "ops/delegate.h"
 #include "ops/expect.h"
@@ -49,8 +51,18 @@ kiln_quantized kiln_quantize_to_range(kiln_value *x) {
 
 /* ---- The operators */
 
+/* Passes see that a tensor is one number only if it is small, and a wide layer has a long list of equal zero points. */
+static kiln_value *as_one_number(kiln_value *parameter) {
+  const kiln_value *root = kiln_view_root(parameter);
+  int64_t count = root->primitive == KILN_LITERAL ? kiln_shape_count(&root->shape).constant : 0;
+  const char *data = root->as.literal.data;
+  size_t bytes = kiln_dtype_bytes(root->dtype);
+  if (count < 2 || memcmp(data, data + bytes, (size_t)(count - 1) * bytes) != 0) return parameter;
+  return kiln_broadcast(kiln_literal(root->graph, root->dtype, 0, NULL, data), &parameter->shape);
+}
+
 static kiln_value *read_parameter(const kiln_site *site, int index, const char *name) {
-  kiln_value *x = site->inputs[0], *parameter = site->inputs[index];
+  kiln_value *x = site->inputs[0], *parameter = site->inputs[index] ? as_one_number(site->inputs[index]) : NULL;
   int64_t block_size = kiln_attribute_count(site, "block_size", 0, 0);
   if (block_size == 0) return kiln_per_axis(parameter, name, x, kiln_attribute_int(site, "axis", 1));
   return kiln_per_block(parameter, name, x, kiln_axis_attribute(site, 1, kiln_rank(x)), block_size);

@@ -4,7 +4,7 @@
 #include "passes/rewrite.h"
 
 typedef struct {
-  kiln_values weights, biases;
+  kiln_values weights, scales, biases; /* Only quantized products have scales. */
   kiln_value *merged;
   int64_t width;
 } family;
@@ -14,26 +14,38 @@ typedef struct {
   int64_t start;
 } member;
 
-static bool is_projection(const kiln_value *x) {
-  if (x->primitive != KILN_MATMUL || !kiln_is_fusable_anchor(x) || x->tier != KILN_PER_RUN || x->pin) return false;
-  if (kiln_is_quantized_product(x) || kiln_match_blocks(x->inputs[1], &(kiln_blocks){0})) return false;
-  return x->inputs[1]->tier == KILN_AT_BUILD && kiln_rank(x->inputs[1]) == 2 && kiln_dim(x, -1).constant % 8 == 0;
+/* product * scale + bias. The last two may be NULL. */
+typedef struct {
+  kiln_value *product, *scale, *bias;
+} projection;
+
+static bool is_row(const kiln_value *x) {
+  kiln_axis_set rows = kiln_axis_range(0, kiln_rank(x) - 1);
+  return kiln_is_constant_data(x) && (kiln_repeating_axes(x) & rows) == rows;
 }
 
-/* Returns the product that `value` is, or that it adds a bias to; or NULL. */
-static kiln_value *match_projection(kiln_value *value, kiln_value **out_bias) {
-  kiln_value *product;
-  *out_bias = NULL;
-  if (is_projection(value)) return value;
-  if (!kiln_match_either(value, KILN_OP_ADD, is_projection, &product, out_bias) || product->uses != 1) return NULL;
+static bool match_projection(kiln_value *value, projection *out) {
+  kiln_value *x = value;
+  *out = (projection){0};
+  if (kiln_match_either(x, KILN_OP_ADD, is_row, &out->bias, &x) && x->uses != 1) return false;
+  if (kiln_match_either(x, KILN_OP_MUL, is_row, &out->scale, &x) && x->uses != 1) return false;
+  if (out->scale && kiln_is_map(x, KILN_OP_CAST) && x->dtype == KILN_FLOAT32) x = x->inputs[0];
+  out->product = x;
+  if (x->primitive != KILN_MATMUL || !kiln_is_fusable_anchor(x) || x->tier != KILN_PER_RUN || x->pin ||
+      (x != value && x->uses != 1) || kiln_is_quantized_product(x) != (out->scale != NULL))
+    return false;
+  const kiln_value *weights = x->inputs[1];
+  return weights->tier == KILN_AT_BUILD && kiln_rank(weights) == 2 && kiln_dim(x, -1).constant % 8 == 0 &&
+         !kiln_match_blocks(weights, &(kiln_blocks){0});
+}
+
+/* It is kept alive until the sweep is over. */
+static kiln_value *as_vector(kiln_value *row, const kiln_value *value) {
   kiln_axis_set rows = kiln_axis_range(0, kiln_rank(value) - 1);
-  return kiln_is_constant_data(*out_bias) && (kiln_repeating_axes(*out_bias) & rows) == rows ? product : NULL;
-}
-
-static kiln_value *bias_row(kiln_value *bias, const kiln_value *product) {
-  kiln_axis_set rows = kiln_axis_range(0, kiln_rank(product) - 1);
-  if (bias) return kiln_squeeze(kiln_unbroadcast(bias, rows), rows);
-  return kiln_uniform(product->graph, product->dtype, &KILN_SHAPE(kiln_dim(product, -1)), 0);
+  kiln_value *vector = row ? kiln_squeeze(kiln_unbroadcast(row, rows), rows)
+                           : kiln_uniform(value->graph, value->dtype, &KILN_SHAPE(kiln_dim(value, -1)), 0);
+  vector->uses++;
+  return vector;
 }
 
 /* The merged product takes the place of the first member, so all weights must come before that. */
@@ -60,9 +72,10 @@ typedef struct {
   int id_limit;
 } survey;
 
-static kiln_value *current(kiln_value *value) {
-  while (value->replacement) value = value->replacement;
-  return value;
+static kiln_value *join(const kiln_values *parts, int axis) {
+  KILN_EACH(part, *parts)
+    while ((*part)->replacement) *part = (*part)->replacement;
+  return kiln_concat(parts->count, parts->at, axis);
 }
 
 static kiln_value *replace_member(kiln_value *value, void *user) {
@@ -70,13 +83,11 @@ static kiln_value *replace_member(kiln_value *value, void *user) {
   family *f = value->id < s->id_limit ? s->members[value->id].family : NULL;
   if (!f || f->weights.count < 2) return NULL;
   if (!f->merged) {
-    kiln_value *bias;
-    const kiln_value *product = match_projection(value, &bias);
-    if (!product) return NULL;
-    KILN_EACH(weight, f->weights) *weight = current(*weight);
-    KILN_EACH(row, f->biases) *row = current(*row);
-    f->merged = kiln_add(kiln_matmul(product->inputs[0], kiln_concat(f->weights.count, f->weights.at, 1)),
-                         kiln_concat(f->biases.count, f->biases.at, 0));
+    projection first;
+    if (!match_projection(value, &first)) return NULL;
+    kiln_value *sums = kiln_matmul_into(first.product->dtype, first.product->inputs[0], join(&f->weights, 1));
+    if (first.scale) sums = kiln_mul(kiln_cast(sums, KILN_FLOAT32), join(&f->scales, 0));
+    f->merged = kiln_add(sums, join(&f->biases, 0));
     f->merged->uses++; /* It must outlive the first member's slice, which later views may replace. */
   }
   return kiln_slice(f->merged, kiln_rank(value) - 1, kiln_size_of(s->members[value->id].start), kiln_dim(value, -1));
@@ -92,15 +103,15 @@ void kiln_merge_projections(kiln_graph *graph, const kiln_pass_options *options)
 
   kiln_table families = {.arena = scratch};
   for (kiln_value *value = graph->first; value && value->id < s.id_limit; value = value->next) {
-    kiln_value *bias, *product = view_uses[value->id] == value->uses ? match_projection(value, &bias) : NULL;
-    if (!product) continue;
-    void **slot = kiln_table_slot(&families, &product->inputs[0]->id, sizeof(int));
+    projection p;
+    if (view_uses[value->id] != value->uses || !match_projection(value, &p)) continue;
+    void **slot = kiln_table_slot(&families, &p.product->inputs[0]->id, sizeof(int));
     family *f = *slot = *slot ? *slot : KILN_NEW(scratch, family, 1);
     s.members[value->id] = (member){f, f->width};
     f->width += kiln_dim(value, -1).constant;
-    KILN_PUSH(scratch, f->weights, product->inputs[1]);
-    KILN_PUSH(scratch, f->biases, bias_row(bias, product));
-    f->biases.at[f->biases.count - 1]->uses++;
+    KILN_PUSH(scratch, f->weights, p.product->inputs[1]);
+    if (p.scale) KILN_PUSH(scratch, f->scales, as_vector(p.scale, value));
+    KILN_PUSH(scratch, f->biases, as_vector(p.bias, value));
   }
   move_constants_first(graph);
   kiln_sweep(graph, replace_member, &s);

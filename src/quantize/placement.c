@@ -94,24 +94,22 @@ static bool fits_an_epilogue(const placer *p, const kiln_node *node) {
   return kiln_node_is(node, "Add") && !is_activation(p, node->inputs.at[1]);
 }
 
-static bool follows_int8_convolution(const placer *p, const char *tensor) {
+/* The number of the int8 convolution whose epilogue computes the tensor, or -1. */
+static int int8_convolution_behind(const placer *p, const char *tensor) {
   const kiln_node *node = kiln_survey_producer(p->survey, tensor);
   for (int steps = 0; steps < LONGEST_EPILOGUE && fits_an_epilogue(p, node); steps++)
     node = kiln_survey_producer(p->survey, node->inputs.at[!is_activation(p, node->inputs.at[0])]);
-  return kiln_is_convolution(node) && p->reads[number_of(p, node)][0] == KILN_INT8;
+  return kiln_is_convolution(node) && p->reads[number_of(p, node)][0] == KILN_INT8 ? number_of(p, node) : -1;
 }
 
+/* The later convolution does the sum, so its own term is never stored, and rounding it would gain nothing. */
 static void place_residual(placer *p, const kiln_node *add) {
   static const kiln_dtype int8 = KILN_INT8;
   const char *const *terms = add->inputs.at;
-  bool any_branch = false;
-  for (int i = 0; i < 2; i++) {
-    if (!is_activation(p, terms[i]) || !has_scale(p, terms[i])) return;
-    bool is_branch = follows_int8_convolution(p, terms[i]);
-    if (!is_branch && !shared_dtype(p, terms[i])) return;
-    any_branch |= is_branch;
-  }
-  for (int i = 0; any_branch && i < 2; i++) share(p, terms[i], &int8);
+  if (!is_activation(p, terms[0]) || !is_activation(p, terms[1])) return;
+  int first = int8_convolution_behind(p, terms[0]), second = int8_convolution_behind(p, terms[1]);
+  const char *stored = terms[second < first];
+  if (KILN_MIN(first, second) >= 0 && has_scale(p, stored)) share(p, stored, &int8);
 }
 
 /* ---- The whole */
