@@ -279,3 +279,20 @@ def test_the_command(kiln, tmp_path):
     assert_refused(kiln, tmp_path, [*refit, f"--weights=gain={gain}"], ["still lacks 7 weights"])
     assert_refused(kiln, tmp_path, [*refit, f"--weights={gain}"], ["NAME=FILE"])
     assert_refused(kiln, tmp_path, ["refit", bare, "-o", "2.onnx", "--refitFromOnnx=2.onnx"], ["would overwrite"])
+
+
+def test_a_calibrated_engine_quantizes_the_new_weights(kiln, target, tmp_path):
+    for seed in 1, 2:
+        onnx.save(network(seed), tmp_path / f"{seed}.onnx")
+    (tmp_path / "samples").mkdir()
+    run = ["--input", save_array(tmp_path / "samples" / "x.npy", X["x"])]
+    kiln("calibrate", "1.onnx", "--samples=samples", "-o", "scales", cwd=tmp_path)
+    flags = ["--int8", f"--calib={tmp_path / 'scales'}", "--target", target, "--builderOptimizationLevel=0"]
+    wanted = first_output(kiln, tmp_path, tmp_path / "2.onnx", *flags, *run)
+    np.savez(tmp_path / "2.npz", **weights(2))
+    for keeping in "--refit", "--stripWeights":
+        kiln("build", "1.onnx", "-o", "e.kiln", *flags, keeping, cwd=tmp_path)
+        for new in f"--refitFromOnnx={tmp_path / '2.onnx'}", f"--weights={tmp_path / '2.npz'}":
+            np.testing.assert_array_equal(first_output(kiln, tmp_path, tmp_path / "e.kiln", new, *run), wanted)
+    kiln("build", "1.onnx", "-o", "e.kiln", *flags, cwd=tmp_path)
+    assert_refused(kiln, tmp_path, ["run", "e.kiln", "--refitFromOnnx=2.onnx", *run], ["build with --refit"])

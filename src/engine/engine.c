@@ -123,6 +123,7 @@ static void read_model(kiln_arena *arena, void *user) {
   if (j->parsed) {
     engine->model = j->parsed;
     if (j->known_code) engine->known_code = *j->known_code;
+    if (j->refit) j->refit(engine, j->old, j->user);
   } else if (j->accepts_engine && kiln_is_engine_file(file)) {
     kiln_engine_file contents = kiln_engine_file_read(shared, file);
     engine->model = contents.model;
@@ -136,6 +137,7 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->model = j->make   ? j->make(shared, j->user)
                     : j->path ? kiln_onnx_read_file(shared, file, j->path)
                               : kiln_onnx_read(shared, file, &(kiln_onnx_storage){j->folder});
+    if (j->refit) j->refit(engine, j->old, j->user);
     kiln_dla_settle(arena, engine->model, engine->options);
     kiln_constraints_check(arena, engine->model, engine->options);
     kiln_quantization_check(arena, engine->model, engine->options);
@@ -143,7 +145,6 @@ static void read_model(kiln_arena *arena, void *user) {
   if (engine->options->recipe.invents_scales)
     kiln_log(&engine->options->reporter, KILN_LOG_WARNING,
              "the 8-bit scales are made up, so the engine is good for timing only; calibrate it for right results");
-  if (j->refit) j->refit(engine, j->old, j->user);
   if (!engine->weights.count) engine->weights = kiln_model_weights(arena, engine->model);
   engine->stripped = kiln_count_missing(&engine->weights);
   kiln_model_check_operators(arena, engine->model);

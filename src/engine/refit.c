@@ -134,11 +134,21 @@ static const char *port_names(kiln_arena *arena, const kiln_source_graph *graph)
   return kiln_text_string(&text);
 }
 
+static bool has_quantizers(const kiln_source_graph *graph) {
+  KILN_EACH(node, graph->nodes)
+    if (!strcmp(node->op_type, "DequantizeLinear")) return true;
+  return false;
+}
+
 static void check_network(kiln_engine *engine, const kiln_engine *old, const void *user) {
   (void)user;
   kiln_arena *scratch = kiln_arena_create(engine->arena);
   const char *was = port_names(scratch, &old->model->graph), *is = port_names(scratch, &engine->model->graph);
   if (strcmp(was, is) != 0) NOT_THE_SAME("it takes %s, and the engine %s", is, was);
+  const kiln_recipe *recipe = &old->options->recipe;
+  if (recipe->quantization && has_quantizers(&old->model->graph) && !has_quantizers(&engine->model->graph))
+    kiln_raise(KILN_INVALID_ARGUMENT, "the engine holds its model quantized, and the new one is in floating point; "
+                                      "build with --refit, which keeps the float weights and the calibration");
   compare_nodes(scratch, &old->model->graph, &engine->model->graph);
   kiln_arena_destroy(scratch);
 }
