@@ -293,6 +293,16 @@ def test_the_timing_cache(on_target):
     assert "is damaged at 'nonsense'" in build.refusal()
 
 
+def test_the_default_level_has_a_setting(monkeypatch):
+    builder = trt.Builder(Log())
+    assert builder.create_builder_config().builder_optimization_level == 3
+    monkeypatch.setenv("KILN_TENSORRT_LEVEL", "0")
+    assert builder.create_builder_config().builder_optimization_level == 0
+    monkeypatch.setenv("KILN_TENSORRT_LEVEL", "fast")
+    with pytest.raises(tensorkiln.Error, match="use 0 to 5"):
+        builder.create_builder_config()
+
+
 def test_a_progress_monitor_can_cancel():
     class Monitor(trt.IProgressMonitor):
         def __init__(self, goes_on):

@@ -66,7 +66,6 @@ class IBuilderConfig(Flags, Reporter):
     default_device_type = e.DeviceType.GPU
     DLA_core = -1
     engine_capability = e.EngineCapability.STANDARD
-    builder_optimization_level = 3
     int8_calibrator: Any = None
     progress_monitor: IProgressMonitor | None = None
 
@@ -88,6 +87,7 @@ class IBuilderConfig(Flags, Reporter):
         logger = self._logger
         vars(self).clear()
         self._logger, self.flags = logger, 1 << int(e.BuilderFlag.TF32)
+        self.builder_optimization_level = _platform.default_level()
         self._limits: dict[e.MemoryPoolType, int] = {}
         self._profiles: list[IOptimizationProfile] = []
         self._calibration_profile: IOptimizationProfile | None = None

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._errors import Error
 
-SETTING = "KILN_TENSORRT_TARGET"
+SETTING, LEVEL_SETTING = "KILN_TENSORRT_TARGET", "KILN_TENSORRT_LEVEL"
 
 
 @functools.cache
@@ -33,6 +33,14 @@ def device() -> int:
     """The GPU that this thread has made current, as with cudaSetDevice."""
     driver, ordinal = _driver() if target() == "cuda" else None, ctypes.c_int()
     return ordinal.value if driver and driver.cuCtxGetDevice(ctypes.byref(ordinal)) == 0 else 0
+
+
+def default_level() -> int:
+    """For tools that have no way to set the builder's optimization level."""
+    level = os.environ.get(LEVEL_SETTING) or "3"
+    if level not in list("012345"):
+        raise Error(f"{LEVEL_SETTING} is {level!r}; use 0 to 5")
+    return int(level)
 
 
 def memory_bytes() -> int:
