@@ -116,7 +116,8 @@ def check_polygraphy(model: Exported, deadline: float) -> bool:
         return False
     cases = [(f"polygraphy {model.workload} {p}", POLYGRAPHY + polygraphy_arguments(model, p)) for p in PRECISIONS]
     with ThreadPoolExecutor() as pool:
-        return all(list(pool.map(lambda case: run(*case, deadline), cases)))
+        futures = [pool.submit(run, name, command, deadline) for name, command in cases]
+    return all(future.result() for future in futures)
 
 
 def main() -> bool:
