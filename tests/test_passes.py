@@ -10,7 +10,7 @@ import pytest
 from onnx import helper
 
 import tensorkiln
-from support import Random, assert_outputs_close, f32, i64, parse, run_onnxruntime
+from support import Random, assert_close, assert_outputs_close, f32, i64, parse, run_onnxruntime
 
 random = Random(0)
 CONSTANTS = {
@@ -179,3 +179,10 @@ def test_results(name, target):
     for batch in (1, 3):
         inputs = make_inputs(engine, batch)
         assert_outputs_close(engine.run(inputs), run_onnxruntime(model, inputs))
+
+
+def test_a_norm_keeps_its_epsilon(target):
+    text = "(float[2, 8] x) => (float[2, 8] y) { y = LayerNormalization <epsilon = 0.5> (x, scale) }"
+    x = f32([[0] * 8, [0.5, -0.5] * 4])
+    engine = tensorkiln.build(parse(17, text, scale=f32([1] * 8)), target=target)
+    assert_close(engine.run({"x": x})["y"], x / f32(0.75**0.5))

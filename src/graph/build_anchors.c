@@ -192,7 +192,8 @@ kiln_value *kiln_softmax(kiln_value *x, kiln_axis_set axes) {
 
 kiln_value *kiln_norm(kiln_value *x, kiln_axis_set axes, bool centered, double epsilon) {
   check_float(x);
-  return kiln_emit(x->graph, &(kiln_value){KILN_NORM, x->dtype, x->shape, 1, &x, .as.norm = {axes, centered, epsilon}});
+  return kiln_emit(
+      x->graph, &(kiln_value){KILN_NORM, x->dtype, x->shape, 1, &x, .as.norm = {axes, centered, .epsilon = epsilon}});
 }
 
 kiln_value *kiln_scan(kiln_value *x, kiln_reduction how, int axis) {
