@@ -127,7 +127,10 @@ static run_result run_once(const input_set *inputs) {
   run_result result = {.engine = inputs->engine, .count = kiln_engine_output_count(inputs->engine)};
   result.tensors = allocate(result.count, sizeof *result.tensors);
   result.paths = allocate(result.count, sizeof *result.paths);
-  for (int i = 0; i < result.count; i++) check(kiln_context_output(context, i, &result.tensors[i]));
+  for (int i = 0; i < result.count; i++) {
+    check(kiln_context_output(context, i, &result.tensors[i]));
+    result.tensors[i] = unpack_tensor(result.engine, KILN_SIDE_OUTPUT, i, &result.tensors[i]);
+  }
   return result;
 }
 

@@ -183,6 +183,7 @@ static kiln_options *read_engine_flags(const command_line *line, bool is_buildin
   apply_precision_flags(line, options);
   apply_profile_flags(line, options);
   apply_dla_flags(line, options, choice_setting(line, "--target", TARGETS, KILN_TARGET_AUTO) == TARGET_DLA);
+  apply_format_flags(line, options);
   apply_quantization_flags(line, options);
   if (find_setting(line, "--shapesFrom")) run_inner_scope(add_examples_from_samples, &(example_source){line, options});
   return options;
@@ -204,6 +205,7 @@ kiln_engine *open_engine(const command_line *line) {
   bool is_engine = is_engine_file(line->operand);
   const setting *unused = find_setting_in(line, &build_flags);
   if (!unused) unused = find_setting_in(line, &quantization_flags);
+  if (!unused) unused = find_setting_in(line, &format_flags);
   if (!unused) unused = find_setting_in(line, &profile_flags);
   if (!unused) unused = find_setting_in(line, &dla_flags);
   if (is_engine && unused)

@@ -2,15 +2,16 @@
 #pragma once
 
 #include "calibration.h"
+#include "formats.h"
 #include "kiln_network.h"
 #include "weights.h"
 
 extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profile_flags, report_flags;
 
 /* The groups of every subcommand that takes an engine or a model. */
-#define ENGINE_FLAG_GROUPS                                                                                  \
-  &device_flags, &build_flags, &quantization_flags, &dla_flags, &shape_flags, &profile_flags, &refit_flags, \
-      &report_flags
+#define ENGINE_FLAG_GROUPS                                                                                   \
+  &device_flags, &build_flags, &quantization_flags, &format_flags, &dla_flags, &shape_flags, &profile_flags, \
+      &refit_flags, &report_flags
 
 /* Both belong to the innermost scope, and come from the line's operand. open_engine takes an ONNX file too. */
 kiln_engine *build_engine(const command_line *line);

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "formats.h"
 #include "inputs.h"
 #include "npy.h"
 #include "tensor.h"
@@ -19,8 +20,10 @@ bool has_input_extension(const char *name) {
 static void accept_tensor(input_set *inputs, int index, kiln_tensor tensor, const char *origin) {
   const char *name = kiln_engine_input_name(inputs->engine, index);
   kiln_dtype dtype = input_type(inputs->engine, index).dtype;
-  inputs->tensors[index] =
-      convert_tensor_faithfully(&tensor, dtype, format_text("'%s', for input '%s',", origin, name));
+  const char *subject = format_text("'%s', for input '%s',", origin, name);
+  inputs->tensors[index] = has_format(inputs->engine, KILN_SIDE_INPUT, index)
+                               ? pack_file_tensor(inputs->engine, KILN_SIDE_INPUT, index, &tensor, subject)
+                               : convert_tensor_faithfully(&tensor, dtype, subject);
   inputs->origins[index] = origin;
   if (!inputs->tensors[index].data) inputs->tensors[index].data = allocate(0, 1);
   /* Raw pixels in place of normalised ones would otherwise give a wrong answer without a word. */
@@ -31,7 +34,7 @@ static void accept_tensor(input_set *inputs, int index, kiln_tensor tensor, cons
 
 /* The shape that an image is fitted to: that of --shapes, or else the profile's usual one, or else the model's. */
 static kiln_tensor image_type(const input_set *inputs, int index) {
-  kiln_tensor type = input_type(inputs->engine, index);
+  kiln_tensor type = model_type(inputs->engine, KILN_SIDE_INPUT, index);
   const named_shape *given = find_shape(inputs->shapes, kiln_engine_input_name(inputs->engine, index));
   if (given) return (kiln_tensor){.dtype = type.dtype, .rank = given->rank, .shape = given->dims};
   if (kiln_engine_profile_count(inputs->engine) == 0) return type;
@@ -40,6 +43,7 @@ static kiln_tensor image_type(const input_set *inputs, int index) {
   int profile = inputs->profile < 0 ? 0 : inputs->profile;
   check(kiln_engine_profile_input(inputs->engine, profile, index, KILN_BOUND_MIN, &least));
   check(kiln_engine_profile_input(inputs->engine, profile, index, KILN_BOUND_OPT, &usual));
+  usual = unpack_tensor(inputs->engine, KILN_SIDE_INPUT, index, &usual);
   if (usual.rank < 4) return usual;
   /* There is one picture, so the batch is as small as the profile allows. */
   int64_t *shape = memcpy(allocate(usual.rank, sizeof *shape), usual.shape, usual.rank * sizeof *shape);
@@ -109,6 +113,17 @@ static void load_member(input_set *inputs, int index, const npz_archive *archive
   accept_tensor(inputs, index, read_npz_member(archive, member), join_path(path, archive->names.items[member]));
 }
 
+static kiln_tensor fit_picture(const input_set *inputs, int index, image picture) {
+  kiln_tensor type = image_type(inputs, index);
+  preprocessing steps = inputs->preprocessing;
+  if (is_float(type.dtype) && input_type(inputs->engine, index).dtype == KILN_UINT8) { /* The engine normalizes. */
+    type.dtype = KILN_UINT8;
+    steps.scale = 1;
+    for (int i = 0; i < IMAGE_CHANNELS; i++) steps.mean[i] = 0, steps.deviation[i] = 1;
+  }
+  return image_to_tensor(picture, &steps, kiln_engine_input_name(inputs->engine, index), &type);
+}
+
 static void load_contents(input_set *inputs, int index, blob contents) {
   const char *path = contents.name, *name = kiln_engine_input_name(inputs->engine, index);
   if (is_npy(contents)) {
@@ -118,8 +133,7 @@ static void load_contents(input_set *inputs, int index, blob contents) {
     load_member(inputs, index, &archive, true);
   } else if (is_jpeg(contents) || is_png(contents)) {
     image picture = is_jpeg(contents) ? decode_jpeg(contents) : decode_png(contents);
-    kiln_tensor type = image_type(inputs, index);
-    accept_tensor(inputs, index, image_to_tensor(picture, &inputs->preprocessing, name, &type), path);
+    accept_tensor(inputs, index, fit_picture(inputs, index, picture), path);
   } else if (strcasecmp(file_extension(path), "pb") == 0) {
     kiln_tensor *tensor;
     check(kiln_tensor_read_onnx(path, &tensor));

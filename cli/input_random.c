@@ -1,6 +1,7 @@
 /* Made-up inputs, for timing. */
 #include <inttypes.h>
 
+#include "formats.h"
 #include "inputs.h"
 #include "tensor.h"
 
@@ -49,6 +50,7 @@ static kiln_tensor make_up_input(const input_set *inputs, int index) {
         fail("--shapes gives axis %d of input '%s' as %" PRId64 "; give its real size", axis, name, given->dims[axis]);
     type.rank = given->rank;
     type.shape = given->dims;
+    type = pack_tensor(engine, KILN_SIDE_INPUT, index, &type);
   } else {
     check(kiln_engine_profile_input(engine, inputs->profile < 0 ? 0 : inputs->profile, index, KILN_BOUND_OPT, &type));
     type.memory = KILN_MEMORY_HOST;

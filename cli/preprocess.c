@@ -124,7 +124,7 @@ static void write_values(image picture, const preprocessing *steps, double scale
   }
 }
 
-static double choose_scale(const preprocessing *steps, kiln_dtype dtype) {
+double pixel_scale(const preprocessing *steps, kiln_dtype dtype) {
   if (!isnan(steps->scale)) return steps->scale;
   if (!is_float(dtype)) return 1;
   if (steps->mean[0] > 1)
@@ -149,7 +149,7 @@ kiln_tensor image_to_tensor(image picture, const preprocessing *steps, const cha
   int channels = axes.channel < 0 ? 1 : (int)shape[axes.channel];
   image fitted = fit_image(picture, steps, shape[axes.width], shape[axes.height]);
   float *data = values.data;
-  write_values(fitted, steps, choose_scale(steps, wanted->dtype), channels, axes.channel > axes.width, data);
+  write_values(fitted, steps, pixel_scale(steps, wanted->dtype), channels, axes.channel > axes.width, data);
   size_t one_image = (size_t)fitted.width * fitted.height * channels;
   for (size_t copy = one_image; copy < total; copy += one_image) memcpy(data + copy, data, one_image * sizeof *data);
   return convert_tensor_faithfully(&values, wanted->dtype, format_text("the scaled image for input '%s'", input));

@@ -22,5 +22,8 @@ typedef struct {
 
 preprocessing read_image_flags(const command_line *line);
 
+/* What pixels are multiplied by for an input of that type. */
+double pixel_scale(const preprocessing *steps, kiln_dtype dtype);
+
 /* `wanted` is the type and shape of the input called `input`. The picture decides any axis that is -1. */
 kiln_tensor image_to_tensor(image picture, const preprocessing *steps, const char *input, const kiln_tensor *wanted);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "formats.h"
 #include "npy.h"
 
 static const char *find_file(const char *folder, const char *stem) {
@@ -34,6 +35,8 @@ const kiln_tensor *load_saved_outputs(const kiln_engine *engine, const char *fol
     const char *path = find_file(folder, stem);
     if (!path) fail("'%s' has nothing for output '%s'; add %s.npy or %s.pb", folder, name, stem, stem);
     tensors[i] = read_tensor(path);
+    if (has_format(engine, KILN_SIDE_OUTPUT, i))
+      tensors[i] = pack_file_tensor(engine, KILN_SIDE_OUTPUT, i, &tensors[i], format_text("'%s'", path));
   }
   return tensors;
 }

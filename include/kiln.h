@@ -88,6 +88,8 @@ KILN_API kiln_status kiln_convert(void *to, kiln_dtype to_dtype, const void *fro
 /* On the CPU target the two mean the same. */
 typedef enum { KILN_MEMORY_HOST = 0, KILN_MEMORY_DEVICE = 1 } kiln_memory;
 
+enum { KILN_MOST_AXES = 12 };
+
 /* A dense row-major array. It owns nothing. */
 typedef struct {
   kiln_dtype dtype;
@@ -380,6 +382,58 @@ KILN_API kiln_status kiln_context_time_groups(kiln_context *context, int count, 
 /* Adds the distinct input shapes that this context has bound (the first 1,024) to `options` as examples. */
 KILN_API kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options);
 
+/* ---- IO formats. An input or output can have another type and layout than in the model. The engine then takes or
+ * gives it packed: as a dense array whose shape spells the layout, padding included. That is the shape that engines and
+ * contexts speak of, while options take the model's shapes. */
+
+typedef enum { KILN_SIDE_INPUT = 0, KILN_SIDE_OUTPUT = 1 } kiln_io_side;
+
+/* The names and numbers are TensorRT's. Beside each is the packed shape of [N, C, H, W] or [N, C, D, H, W], in which
+ * C and W are rounded up as needed. Padding is ignored in an input, and is 0 in an output. */
+typedef enum {
+  KILN_IO_LINEAR = 0,     /* the model's own */
+  KILN_IO_CHW2 = 1,       /* [N, C / 2, H, W, 2] */
+  KILN_IO_HWC8 = 2,       /* [N, H, W, C], with C a multiple of 8 */
+  KILN_IO_CHW4 = 3,       /* [N, C / 4, H, W, 4] */
+  KILN_IO_CHW16 = 4,      /* [N, C / 16, H, W, 16] */
+  KILN_IO_CHW32 = 5,      /* [N, C / 32, H, W, 32] */
+  KILN_IO_DHWC8 = 6,      /* [N, D, H, W, C], with C a multiple of 8 */
+  KILN_IO_CDHW32 = 7,     /* [N, C / 32, D, H, W, 32] */
+  KILN_IO_HWC = 8,        /* [N, H, W, C] */
+  KILN_IO_DLA_LINEAR = 9, /* [N, C, H, W], with rows a multiple of 64 bytes */
+  KILN_IO_DLA_HWC4 = 10,  /* inputs: [N, H, W, 1 or 4], with rows a multiple of 64 bytes, or of 32 for Xavier */
+  KILN_IO_HWC16 = 11,     /* [N, H, W, C], with C a multiple of 16 */
+  KILN_IO_DHWC = 12       /* [N, D, H, W, C] */
+} kiln_io_layout;
+
+/* As trtexec spells it, such as "chw16"; NULL for a number that is no kiln_io_layout. */
+KILN_API const char *kiln_io_layout_name(kiln_io_layout layout);
+
+/* Built in. `name` may hold '*'. With NULL, one call sets all tensors of that side, or one call for each sets them in
+ * order. A `dtype` of 0 keeps the model's. int8 and FP8 take their scale from the model's own quantizer on that tensor,
+ * or else from the calibration. */
+KILN_API kiln_status kiln_options_set_io_format(kiln_options *options, kiln_io_side side, const char *name,
+                                                kiln_dtype dtype, kiln_io_layout layout);
+
+/* Built in: an input whose format makes it uint8 reaches the model as byte * scale + offset. `count` is 1, or the
+ * number of channels, up to 4. `input` may hold '*'. */
+KILN_API kiln_status kiln_options_set_normalization(kiln_options *options, const char *input, int count,
+                                                    const float *scale, const float *offset);
+
+/* The layout; the value of one step of int8 or FP8, or else 0; and the type and shape in the model. Any may be NULL. */
+KILN_API kiln_status kiln_engine_io_format(const kiln_engine *engine, kiln_io_side side, int index,
+                                           kiln_io_layout *out_layout, float *out_scale, kiln_tensor *out_model_type);
+
+/* From the model's type and shape to the engine's, in host memory. Elements that have the engine's type already, such
+ * as pixels, are only rearranged. It sets the type, rank and shape of `to`, whose shape is stored in `out_shape`, with
+ * room for KILN_MOST_AXES. It writes to `to->data` only if both tensors have data: so call it without to learn the
+ * size. */
+KILN_API kiln_status kiln_engine_pack(const kiln_engine *engine, kiln_io_side side, int index, const kiln_tensor *from,
+                                      kiln_tensor *to, int64_t *out_shape);
+/* The same, from the engine's type and shape to the model's. */
+KILN_API kiln_status kiln_engine_unpack(const kiln_engine *engine, kiln_io_side side, int index,
+                                        const kiln_tensor *from, kiln_tensor *to, int64_t *out_shape);
+
 /* ---- Calibration. To quantize a model that has no QuantizeLinear nodes takes a scale for each activation. These
  * handles serve one thread at a time. */
 
@@ -412,7 +466,8 @@ KILN_API kiln_status kiln_calibrator_create(const kiln_engine *engine, const kil
                                             kiln_calibrator **out_calibrator);
 KILN_API void kiln_calibrator_destroy(kiln_calibrator *calibrator);
 
-/* Runs one batch of any valid shape: a tensor for each input, in host or device memory. A failure adds nothing. */
+/* Runs one batch of any valid shape: a tensor for each input, as the model has it, in host or device memory. A failure
+ * adds nothing. */
 KILN_API kiln_status kiln_calibrator_add(kiln_calibrator *calibrator, const kiln_tensor *inputs);
 
 typedef enum {

@@ -4,6 +4,7 @@
 #include "analysis/compare.h"
 #include "analysis/trial.h"
 #include "base/threads.h"
+#include "formats/format.h"
 #include "quantize/calibration.h"
 #include "quantize/histogram.h"
 #include "quantize/survey.h"
@@ -58,8 +59,9 @@ static kiln_calibrator *create(kiln_arena *arena, const kiln_engine *subject, co
 
   kiln_calibrator *c = KILN_NEW(arena, kiln_calibrator, 1);
   c->arena = arena;
-  c->names = choose_tensors(arena, subject->model, given->recipe.quantization == KILN_FLOAT8_E4M3FN);
-  kiln_model *bare = kiln_model_copy(arena, subject->model);
+  const kiln_model *model = kiln_formats_unwrap(arena, subject->model, &subject->options->recipe);
+  c->names = choose_tensors(arena, model, given->recipe.quantization == KILN_FLOAT8_E4M3FN);
+  kiln_model *bare = kiln_model_copy(arena, model);
   bare->graph.outputs.count = 0;
   c->engine = kiln_trial_engine(arena, NULL, kiln_model_observe(arena, bare, c->names), options);
   check(kiln_context_create(c->engine, &c->context));

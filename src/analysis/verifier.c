@@ -4,8 +4,12 @@
 #include <math.h>
 
 static double tolerance_of(kiln_dtype dtype) {
+  if (kiln_is_8_bit(dtype)) return 1e-1;
   return dtype == KILN_BFLOAT16 ? 3e-2 : dtype == KILN_FLOAT16 ? 1e-2 : 1e-4;
 }
+
+/* The reference takes 8-bit tensors as they are, and widens 16-bit ones. */
+static double tolerance_of_stored(kiln_dtype dtype) { return kiln_is_8_bit(dtype) ? 0 : tolerance_of(dtype); }
 
 static double usual_tolerance(const kiln_engine *engine) {
   static const kiln_dtype types[] = {[KILN_PRECISION_FP32] = KILN_FLOAT32,
@@ -16,11 +20,16 @@ static double usual_tolerance(const kiln_engine *engine) {
   /* TF32 has the digits of float16, and DLA has no more. */
   double tolerance =
       fmax(tolerance_of(types[recipe->precision]), recipe->tf32 || recipe->dla ? tolerance_of(KILN_FLOAT16) : 0);
+  tolerance = fmax(tolerance, tolerance_of(recipe->quantization));
   KILN_EACH(rule, recipe->rules)
     for (int i = 0; i < rule->count; i++) tolerance = fmax(tolerance, tolerance_of(rule->dtypes[i]));
-  KILN_EACH(weight, graph->weights) tolerance = fmax(tolerance, tolerance_of(weight->dtype));
-  KILN_EACH(input, graph->inputs) tolerance = fmax(tolerance, tolerance_of(input->dtype));
-  KILN_EACH(output, graph->outputs) tolerance = fmax(tolerance, tolerance_of(output->dtype));
+  KILN_EACH(weight, graph->weights) tolerance = fmax(tolerance, tolerance_of_stored(weight->dtype));
+  KILN_EACH(input, graph->inputs) tolerance = fmax(tolerance, tolerance_of_stored(input->dtype));
+  KILN_EACH(output, graph->outputs) tolerance = fmax(tolerance, tolerance_of_stored(output->dtype));
+  /* An output that lies next to a step's edge may fall on either side. */
+  KILN_EACH(format, recipe->formats)
+    if (format->side == KILN_SIDE_OUTPUT && kiln_dtype_bytes(format->dtype) == 1)
+      tolerance = fmax(tolerance, tolerance_of(KILN_FLOAT16));
   return tolerance;
 }
 

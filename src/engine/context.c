@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cuda/nvtx.h"
+#include "formats/format.h"
 
 typedef struct {
   kiln_context *context;
@@ -236,8 +237,13 @@ kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options
   KILN_EACH(example, context->examples) {
     for (int i = 0; i < context->input_count; i++) {
       const kiln_tensor *input = &(*example)[i];
-      kiln_status status = kiln_options_set_example(options, number, kiln_engine_input_name(context->engine, i),
-                                                    input->rank, input->shape);
+      const char *name = kiln_engine_input_name(context->engine, i);
+      const kiln_port_format *format = kiln_format_of(&context->engine->options->recipe, KILN_SIDE_INPUT, name);
+      bool is_packed = format && format->layout != KILN_IO_LINEAR;
+      int64_t shape[KILN_MAX_RANK];
+      if (is_packed) kiln_unpacked_shape(format, input->shape, shape);
+      kiln_status status = kiln_options_set_example(options, number, name, is_packed ? format->model.rank : input->rank,
+                                                    is_packed ? shape : input->shape);
       if (status) return status;
     }
     number++;

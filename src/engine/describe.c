@@ -1,6 +1,7 @@
 /* Describes an engine, as text for people and as JSON for programs. */
 #include "dla/dla.h"
 #include "engine/engine.h"
+#include "formats/format.h"
 #include "plan/binding.h"
 #include "plan/usage.h"
 
@@ -156,20 +157,43 @@ static const char *shape_text(kiln_arena *arena, const kiln_engine *engine, int 
   return kiln_sprintf(arena, "[%s]", kiln_text_string(&text));
 }
 
+static const char *format_text(kiln_arena *arena, const kiln_port_format *format) {
+  if (!format) return "";
+  const char *values = format->scale > 0             ? kiln_sprintf(arena, " with scale %.6g", format->scale)
+                       : format->normalization.count ? ", normalized,"
+                                                     : "";
+  return kiln_sprintf(arena, ", which is %s%s of %s %s", kiln_format_string(arena, format), values,
+                      kiln_dtype_name(format->model.dtype),
+                      kiln_dims_string(arena, format->model.rank, format->model.dims));
+}
+
+static void print_format_json(kiln_text *text, const kiln_port_format *format) {
+  print_member(text, "layout", kiln_io_layout_name(format->layout));
+  if (format->scale > 0) kiln_print(text, "\"scale\": %.9g, ", format->scale);
+  print_member(text, "model_dtype", kiln_dtype_name(format->model.dtype));
+  kiln_print(text, "\"model_shape\": ");
+  print_numbers(text, format->model.rank, format->model.dims);
+  kiln_print(text, ", ");
+}
+
 static void print_ports(kiln_text *text, const kiln_engine *engine, bool input, bool json) {
   for (int i = 0; i < (input ? kiln_engine_input_count : kiln_engine_output_count)(engine); i++) {
     const kiln_tensor *type = input ? &engine->input_types[i] : &engine->output_types[i];
     const char *name = (input ? kiln_engine_input_name : kiln_engine_output_name)(engine, i);
     const char *dtype = type->dtype ? kiln_dtype_name(type->dtype) : "unknown";
     bool decides = type->memory == KILN_MEMORY_HOST;
+    const kiln_port_format *format =
+        kiln_format_of(&engine->options->recipe, input ? KILN_SIDE_INPUT : KILN_SIDE_OUTPUT, name);
     if (!json) {
-      kiln_print(text, "%-11s %s: %s %s%s\n", input ? "Input" : "Output", name, dtype,
-                 shape_text(text->arena, engine, i, input), decides ? ", whose values decide shapes" : "");
+      kiln_print(text, "%-11s %s: %s %s%s%s\n", input ? "Input" : "Output", name, dtype,
+                 shape_text(text->arena, engine, i, input), format_text(text->arena, format),
+                 decides ? ", whose values decide shapes" : "");
       continue;
     }
     kiln_print(text, "%s\n    {", i ? "," : "");
     print_member(text, "name", name);
     print_member(text, "dtype", dtype);
+    if (format) print_format_json(text, format);
     if (input) kiln_print(text, "\"decides_shapes\": %s, ", decides ? "true" : "false");
     kiln_print(text, "\"shape\": ");
     print_numbers(text, type->rank, type->shape);

@@ -7,6 +7,7 @@
 #include "base/cache.h"
 #include "dla/dla.h"
 #include "engine/constraints.h"
+#include "formats/format.h"
 #include "onnx/onnx.h"
 #include "quantize/quantize.h"
 
@@ -141,6 +142,8 @@ static void read_model(kiln_arena *arena, void *user) {
     kiln_dla_settle(arena, engine->model, engine->options);
     kiln_constraints_check(arena, engine->model, engine->options);
     kiln_quantization_check(arena, engine->model, engine->options);
+    kiln_formats_resolve(shared, engine->model, &engine->options->recipe);
+    engine->model = kiln_formats_wrap(shared, engine->model, &engine->options->recipe);
   }
   if (engine->options->recipe.invents_scales)
     kiln_log(&engine->options->reporter, KILN_LOG_WARNING,

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/sections.h"
+#include "formats/format.h"
 #include "onnx/onnx.h"
 #include "onnx/wire.h"
 #include "quantize/calibration.h"
@@ -19,7 +20,7 @@ static const kiln_section_entry known_sections[SECTION_COUNT] = {
     [SECTION_CACHE] = {"cache", .version = 1, .required = 0}};
 
 enum { RECIPE_OPTION = 1, RECIPE_SHAPE = 2, RECIPE_AXIS = 3, RECIPE_EXAMPLE = 4, RECIPE_STRATEGY = 5, RECIPE_RULE = 6 };
-enum { RECIPE_SCALES = 7 };
+enum { RECIPE_SCALES = 7, RECIPE_FORMAT = 8 };
 enum { RULE_SETTING = 1, RULE_PATTERN = 2, RULE_TYPES = 3, RULE_EVIDENCE = 4 };
 enum { OPTION_NUMBER = 1, OPTION_VALUE = 2 };
 enum { SETTING_SET = 1, SETTING_NAME = 2, SETTING_BOUND = 3, SETTING_SIZES = 4 };
@@ -74,6 +75,7 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
   if (recipe->invents_scales) write_option(&out, KILN_OPTION_INVENT_SCALES, 1);
   if (recipe->quantizes)
     kiln_encode_string(&out, RECIPE_SCALES, recipe->invents_scales ? "" : kiln_calibration_text(arena, recipe->scales));
+  KILN_EACH(format, recipe->formats) kiln_format_encode(&out, RECIPE_FORMAT, format);
   KILN_EACH(rule, recipe->rules) write_rule(&out, rule);
   KILN_EACH(shape, recipe->shapes) write_setting(&out, RECIPE_SHAPE, shape);
   KILN_EACH(axis, recipe->axes)
@@ -206,6 +208,7 @@ static kiln_status read_recipe_field(kiln_options *options, const kiln_field *fi
   case RECIPE_AXIS:
   case RECIPE_EXAMPLE: return read_setting(options, field);
   case RECIPE_RULE: return read_rule(options, kiln_field_message(field));
+  case RECIPE_FORMAT: kiln_format_decode(options, kiln_field_message(field)); return KILN_OK;
   case RECIPE_SCALES: return read_scales(options, kiln_field_bytes(field));
   case RECIPE_STRATEGY:
     return kiln_options_set_strategy(options, (kiln_strategy)narrow_to_int(kiln_field_integer(field)));
@@ -273,6 +276,7 @@ kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file) {
   read_recipe(arena, kiln_message_of(parts[SECTION_RECIPE]), &contents);
   contents.model =
       kiln_onnx_read(arena, parts[SECTION_MODEL], &(kiln_onnx_storage){.embedded = parts[SECTION_WEIGHTS]});
+  kiln_formats_check_stored(contents.model, &contents.recipe);
   if (strcmp(sections.written_by, KILN_VERSION) == 0)
     read_cache(arena, kiln_message_of(parts[SECTION_CACHE]), &contents);
   return contents;

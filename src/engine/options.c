@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
+#include "formats/format.h"
 #include "plan/program.h"
 #include "quantize/calibration.h"
 
@@ -43,6 +44,8 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   recipe->axes = defaults.recipe.axes;
   recipe->examples = defaults.recipe.examples;
   recipe->rules = defaults.recipe.rules;
+  recipe->formats = defaults.recipe.formats;
+  KILN_EACH(format, options->recipe.formats) kiln_recipe_add_format(arena, recipe, format);
   KILN_EACH(rule, options->recipe.rules) add_rule(arena, recipe, *rule);
   KILN_EACH(shape, options->recipe.shapes) KILN_PUSH(arena, recipe->shapes, copy_setting(arena, *shape));
   KILN_EACH(axis, options->recipe.axes) KILN_PUSH(arena, recipe->axes, copy_axis(arena, *axis));

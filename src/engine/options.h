@@ -29,6 +29,27 @@ typedef struct {
   const char *evidence; /* If the accuracy guard made the rule: why. The pattern is then just a node's label. */
 } kiln_layer_rule;
 
+enum { KILN_MOST_IMAGE_CHANNELS = 4 };
+
+typedef struct {
+  int count, axis; /* `count` is 0 for none, and 1 for all channels alike */
+  float scale[KILN_MOST_IMAGE_CHANNELS], offset[KILN_MOST_IMAGE_CHANNELS];
+} kiln_normalization;
+
+/* An IO format. As the caller sets it, it has a type and layout or else a normalization, and its name may be a pattern
+ * or NULL. The build resolves it to one port, and fills in the rest. */
+typedef struct {
+  kiln_io_side side;
+  const char *name;
+  kiln_dtype dtype;
+  kiln_io_layout layout;
+  kiln_normalization normalization;
+  kiln_port model;   /* the port without the format; its type is 0 until then */
+  float scale;       /* of int8 and FP8 */
+  int row_bytes;     /* what rows are padded to a multiple of, or 0 */
+  const char *inner; /* what the wrapped model calls the tensor that was the port */
+} kiln_port_format;
+
 /* The settings that an engine file keeps. */
 typedef struct {
   kiln_precision precision;
@@ -44,6 +65,7 @@ typedef struct {
   bool gpu_fallback, dla_standalone;
   kiln_dtype quantization;        /* an 8-bit type, or 0 */
   const kiln_calibration *scales; /* or NULL */
+  KILN_LIST(kiln_port_format) formats;
   bool invents_scales;
   bool quantizes; /* The model is in floating point, and compiling gives it quantizers. Set by the build. */
 } kiln_recipe;

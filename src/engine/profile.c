@@ -175,7 +175,7 @@ kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, 
                                     const kiln_graph *graph, const kiln_recipe *recipe, const kiln_reporter *reporter) {
   kiln_arena *scratch = kiln_arena_create(arena);
   kiln_solver solver = graph ? kiln_solver_create(scratch, graph) : (kiln_solver){0};
-  kiln_subject subject = {scratch, model, roles, graph ? &solver : NULL};
+  kiln_subject subject = {scratch, model, roles, graph ? &solver : NULL, recipe};
   ranges_list all = {0};
   add_given_profiles(&subject, recipe, &all);
   add_example_profiles(&subject, recipe, &all);

@@ -25,6 +25,7 @@ typedef struct {
   const kiln_model *model;
   const kiln_input_role *roles;
   kiln_solver *solver; /* NULL without a graph */
+  const kiln_recipe *recipe;
 } kiln_subject;
 
 extern const char *const kiln_bound_names[3];

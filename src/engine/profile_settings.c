@@ -3,6 +3,7 @@
 
 #include "base/dtype.h"
 #include "engine/profile_ranges.h"
+#include "formats/format.h"
 
 const char *const kiln_bound_names[3] = {"min", "opt", "max"};
 
@@ -120,14 +121,14 @@ static const char *fault_in_values(kiln_arena *arena, const kiln_port *port, con
 }
 
 /* What is wrong with the shape, or NULL. */
-static const char *fault_in_shape(kiln_arena *arena, const kiln_port *port, const kiln_input_range *range,
+static const char *fault_in_shape(kiln_arena *arena, const kiln_port *port, int rank,
                                   const kiln_shape_setting *setting) {
   if (setting->rank > KILN_MAX_RANK) return kiln_sprintf(arena, "the limit is %d axes; give fewer", KILN_MAX_RANK);
-  if (range->count >= 0 && setting->rank != range->count)
+  if (rank >= 0 && setting->rank != rank)
     return kiln_sprintf(arena, "%s; give %d sizes",
                         port->rank < 0 ? "another of its corners has a different rank"
                                        : kiln_sprintf(arena, "the model declares %s", declared_shape(arena, port)),
-                        range->count);
+                        rank);
   for (int i = 0; i < setting->rank; i++) {
     if (setting->dims[i] < 0) return kiln_sprintf(arena, "axis %d is negative; give a size of 0 or more", i);
     if (i < port->rank && port->dims[i] >= 0 && port->dims[i] != setting->dims[i])
@@ -144,13 +145,19 @@ static void apply_to_input(const kiln_subject *subject, kiln_ranges *ranges, int
   kiln_arena *arena = subject->arena;
   const kiln_port *port = &subject->model->graph.inputs.at[input];
   kiln_input_range *range = &ranges->inputs[input];
-  const char *fault = (range->holds_values ? fault_in_values : fault_in_shape)(arena, port, range, setting);
+  /* A setting has the model's shape, and a range the packed one. */
+  const kiln_port_format *format =
+      range->holds_values ? NULL : kiln_format_of(subject->recipe, KILN_SIDE_INPUT, port->name);
+  const char *fault = range->holds_values ? fault_in_values(arena, port, range, setting)
+                      : format            ? fault_in_shape(arena, &format->model, format->model.rank, setting)
+                                          : fault_in_shape(arena, port, range->count, setting);
   if (fault)
     kiln_raise(KILN_INVALID_ARGUMENT, "%s gives input '%s' %s%s%s, but %s", ranges->label, port->name,
                kiln_numbers_string(arena, setting->rank, setting->dims), ranges->is_example ? "" : " at ",
                ranges->is_example ? "" : kiln_bound_names[setting->bound], fault);
   if (range->count < 0) make_unknown(arena, range, setting->rank);
-  for (int i = 0; i < setting->rank; i++) range->numbers[setting->bound][i] = setting->dims[i];
+  kiln_port packed = format ? kiln_packed_port(format, setting->dims) : *port;
+  for (int i = 0; i < range->count; i++) range->numbers[setting->bound][i] = format ? packed.dims[i] : setting->dims[i];
 }
 
 static _Noreturn void refuse_name(const kiln_subject *subject, const kiln_ranges *ranges, const char *name) {

@@ -2,7 +2,9 @@
  * engine's choices and code wherever they still fit. So no rewrite has to be undone, whatever it did to a weight. */
 #include <string.h>
 
+#include "analysis/edit.h"
 #include "engine/engine.h"
+#include "formats/format.h"
 #include "graph/emit.h"
 
 static const char *type_string(kiln_arena *arena, kiln_dtype dtype, int rank, const int64_t *dims) {
@@ -143,13 +145,15 @@ static bool has_quantizers(const kiln_source_graph *graph) {
 static void check_network(kiln_engine *engine, const kiln_engine *old, const void *user) {
   (void)user;
   kiln_arena *scratch = kiln_arena_create(engine->arena);
-  const char *was = port_names(scratch, &old->model->graph), *is = port_names(scratch, &engine->model->graph);
-  if (strcmp(was, is) != 0) NOT_THE_SAME("it takes %s, and the engine %s", is, was);
   const kiln_recipe *recipe = &old->options->recipe;
-  if (recipe->quantization && has_quantizers(&old->model->graph) && !has_quantizers(&engine->model->graph))
+  const kiln_source_graph *before = &kiln_formats_unwrap(scratch, old->model, recipe)->graph;
+  const char *was = port_names(scratch, before), *is = port_names(scratch, &engine->model->graph);
+  if (strcmp(was, is) != 0) NOT_THE_SAME("it takes %s, and the engine %s", is, was);
+  if (recipe->quantization && has_quantizers(before) && !has_quantizers(&engine->model->graph))
     kiln_raise(KILN_INVALID_ARGUMENT, "the engine holds its model quantized, and the new one is in floating point; "
                                       "build with --refit, which keeps the float weights and the calibration");
-  compare_nodes(scratch, &old->model->graph, &engine->model->graph);
+  compare_nodes(scratch, before,
+                &(recipe->formats.count ? kiln_model_prune(scratch, engine->model) : engine->model)->graph);
   kiln_arena_destroy(scratch);
 }
 

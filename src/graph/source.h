@@ -5,7 +5,7 @@
 #include "base/arena.h"
 
 /* Of any tensor, in the source graph or after it. */
-enum { KILN_MAX_RANK = 12 };
+enum { KILN_MAX_RANK = KILN_MOST_AXES };
 
 typedef KILN_LIST(const char *) kiln_names;
 

@@ -4,6 +4,8 @@
 #include "quantize/calibration.h"
 
 float kiln_recipe_scale(const kiln_recipe *recipe, const char *tensor) {
+  KILN_EACH(format, recipe->formats)
+    if (format->inner && !strcmp(format->inner, tensor)) tensor = format->name;
   float scale = kiln_scale_of(recipe->scales, tensor);
   return scale == 0 && recipe->invents_scales ? 4.0F / INT8_MAX : scale;
 }
@@ -55,11 +57,13 @@ void kiln_quantization_check(kiln_arena *arena, const kiln_model *model, kiln_op
   bool has_scales = recipe->scales && recipe->scales->entries.count, is_explicit = is_quantized(&model->graph);
   recipe->quantizes =
       asks_for_8_bits(recipe) && (!is_explicit || (recipe->dla && has_scales)) && !recipe->strongly_typed;
-  recipe->invents_scales &= recipe->quantizes && !has_scales;
+  bool uses_scales = recipe->quantizes;
+  KILN_EACH(format, recipe->formats) uses_scales |= kiln_is_8_bit(format->dtype) && (has_scales || !is_explicit);
+  recipe->invents_scales &= uses_scales && !has_scales;
   if (recipe->quantization && recipe->strongly_typed && !is_explicit)
     kiln_log(reporter, KILN_LOG_WARNING, "%s has no effect with strong typing, which follows the model's types",
              recipe->quantization == KILN_INT8 ? "int8" : "fp8");
-  else if (has_scales && !recipe->quantizes)
+  else if (has_scales && !uses_scales && !recipe->dla)
     kiln_log(reporter, KILN_LOG_WARNING, "the calibration quantizes no layer: %s",
              is_explicit ? "the model is quantized already, with scales of its own" : "add --int8 or --fp8");
   if (recipe->quantizes && !has_scales && !recipe->invents_scales)

@@ -12,6 +12,7 @@ kiln_names kiln_tensor_names(kiln_arena *arena, const kiln_model *model) {
 }
 
 kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const char *purpose) {
+  kiln_model_check_operators(arena, model);
   kiln_names names = kiln_tensor_names(arena, model);
   KILN_EACH(weight, model->graph.weights) KILN_PUSH(arena, names, weight->name);
   kiln_lowering lowering = {KILN_NEW(arena, kiln_input_role, model->graph.inputs.count)};
