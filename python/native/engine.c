@@ -129,24 +129,12 @@ static PyObject *engine_guard(PyObject *Py_UNUSED(module), PyObject *args) {
   if (!PyArg_ParseTuple(args, "O&O&iO!d", to_engine, &engine, to_options, &options, &sample_count, &PyList_Type, &list,
                         &max_error))
     return NULL;
-  Py_ssize_t count = PyList_Size(list);
-  kiln_tensor *tensors = PyMem_Malloc((count + 1) * sizeof *tensors);
-  shape *shapes = PyMem_Malloc((count + 1) * sizeof *shapes);
-  if (!tensors || !shapes) PyErr_NoMemory();
-  for (Py_ssize_t i = 0; tensors && shapes && i < count; i++) {
-    int dtype, memory;
-    void *data;
-    if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iiO&O&", &dtype, &memory, to_shape, &shapes[i], to_address, &data))
-      break;
-    tensors[i] = (kiln_tensor){dtype, memory, shapes[i].rank, shapes[i].dims, data};
-  }
+  kiln_tensor *tensors = tensors_from(list);
+  if (!tensors) return NULL;
   char *report = NULL;
-  kiln_status status = KILN_OK;
-  if (!PyErr_Occurred())
-    WITHOUT_GIL(status =
-                    kiln_engine_guard(engine, options, sample_count, tensors, max_error, KILN_FORMAT_TEXT, &report));
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_engine_guard(engine, options, sample_count, tensors, max_error, KILN_FORMAT_TEXT, &report));
   PyMem_Free(tensors);
-  PyMem_Free(shapes);
   return text_unless_failed(status, report);
 }
 

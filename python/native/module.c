@@ -31,8 +31,8 @@ PyObject *text_unless_failed(kiln_status status, char *text) {
 
 /* ---- Handles */
 
-static const char *const handle_names[] = {"kiln_options", "kiln_engine",   "kiln_context",
-                                           "kiln_buffer",  "kiln_verifier", "kiln_network"};
+static const char *const handle_names[] = {"kiln_options",  "kiln_engine",      "kiln_context",    "kiln_buffer",
+                                           "kiln_verifier", "kiln_calibration", "kiln_calibrator", "kiln_network"};
 
 typedef struct {
   handle_kind kind;
@@ -50,6 +50,10 @@ int to_options(PyObject *object, void *out_options) { return unwrap(object, HAND
 int to_engine(PyObject *object, void *out_engine) { return unwrap(object, HANDLE_ENGINE, out_engine); }
 int to_context(PyObject *object, void *out_context) { return unwrap(object, HANDLE_CONTEXT, out_context); }
 int to_verifier(PyObject *object, void *out_verifier) { return unwrap(object, HANDLE_VERIFIER, out_verifier); }
+int to_calibration(PyObject *object, void *out_calibration) {
+  return unwrap(object, HANDLE_CALIBRATION, out_calibration);
+}
+int to_calibrator(PyObject *object, void *out_calibrator) { return unwrap(object, HANDLE_CALIBRATOR, out_calibrator); }
 int to_network(PyObject *object, void *out_network) { return unwrap(object, HANDLE_NETWORK, out_network); }
 
 static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
@@ -59,6 +63,8 @@ static void destroy_pointer(handle_kind kind, void *pointer, PyObject *parent) {
   case HANDLE_ENGINE: WITHOUT_GIL(kiln_engine_destroy(pointer)); break;
   case HANDLE_CONTEXT: WITHOUT_GIL(kiln_context_destroy(pointer)); break;
   case HANDLE_VERIFIER: WITHOUT_GIL(kiln_verifier_destroy(pointer)); break;
+  case HANDLE_CALIBRATION: kiln_calibration_destroy(pointer); break;
+  case HANDLE_CALIBRATOR: WITHOUT_GIL(kiln_calibrator_destroy(pointer)); break;
   case HANDLE_NETWORK: kiln_network_destroy(pointer); break;
   case HANDLE_BUFFER:
     if (to_engine(parent, &engine)) WITHOUT_GIL(kiln_buffer_destroy(engine, pointer));
@@ -121,6 +127,24 @@ PyObject *tensor_to_tuple(const kiln_tensor *tensor) {
   return Py_BuildValue("iiNN", tensor->dtype, tensor->memory, dims, PyLong_FromVoidPtr(tensor->data));
 }
 
+kiln_tensor *tensors_from(PyObject *list) {
+  Py_ssize_t count = PyList_Size(list);
+  kiln_tensor *tensors = PyMem_Calloc((size_t)count + 1, sizeof(kiln_tensor) + sizeof(shape));
+  if (!tensors) return (kiln_tensor *)PyErr_NoMemory();
+  shape *shapes = (shape *)(tensors + count);
+  for (Py_ssize_t i = 0; i < count; i++) {
+    int dtype, memory;
+    void *data;
+    if (!PyArg_ParseTuple(PyList_GetItem(list, i), "iiO&O&", &dtype, &memory, to_shape, &shapes[i], to_address,
+                          &data)) {
+      PyMem_Free(tensors);
+      return NULL;
+    }
+    tensors[i] = (kiln_tensor){dtype, memory, shapes[i].rank, shapes[i].dims, data};
+  }
+  return tensors;
+}
+
 /* ---- The module */
 
 static PyObject *version(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) { return string_from(kiln_version()); }
@@ -137,9 +161,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "tensorkiln._n
 
 PyMODINIT_FUNC PyInit__native(void);
 PyMODINIT_FUNC PyInit__native(void) {
-  PyMethodDef *parts[] = {options_functions,   engine_functions,  context_functions,
-                          verifier_functions,  refit_functions,   plugin_functions,
-                          partition_functions, network_functions, dlpack_functions};
+  PyMethodDef *parts[] = {options_functions,   engine_functions,      context_functions, verifier_functions,
+                          refit_functions,     calibration_functions, format_functions,  plugin_functions,
+                          partition_functions, network_functions,     dlpack_functions};
   PyObject *module = PyModule_Create(&definition);
   for (size_t i = 0; module && i < sizeof parts / sizeof *parts; i++)
     if (PyModule_AddFunctions(module, parts[i])) Py_CLEAR(module);

@@ -29,6 +29,8 @@ typedef enum {
   HANDLE_CONTEXT,
   HANDLE_BUFFER,
   HANDLE_VERIFIER,
+  HANDLE_CALIBRATION,
+  HANDLE_CALIBRATOR,
   HANDLE_NETWORK
 } handle_kind;
 
@@ -46,6 +48,8 @@ int to_engine(PyObject *object, void *out_engine);
 int to_context(PyObject *object, void *out_context);
 int to_verifier(PyObject *object, void *out_verifier);
 int to_network(PyObject *object, void *out_network);
+int to_calibration(PyObject *object, void *out_calibration);
+int to_calibrator(PyObject *object, void *out_calibrator);
 int to_address(PyObject *object, void *out_address);
 int to_shape(PyObject *object, void *out_shape);
 
@@ -59,6 +63,9 @@ typedef struct {
 PyObject *tuple_from(const int64_t *values, int count);
 /* (dtype, memory, shape, address), where the shape is None if the rank is unknown. */
 PyObject *tensor_to_tuple(const kiln_tensor *tensor);
+/* From a list of such tuples. One PyMem_Free releases the result. */
+kiln_tensor *tensors_from(PyObject *list);
 
 extern PyMethodDef options_functions[], engine_functions[], context_functions[], verifier_functions[],
-    refit_functions[], plugin_functions[], partition_functions[], network_functions[], dlpack_functions[];
+    refit_functions[], calibration_functions[], format_functions[], plugin_functions[], partition_functions[],
+    network_functions[], dlpack_functions[];

@@ -12,9 +12,11 @@ import numpy as np
 
 from . import _native
 from ._arrays import HOST, Shape
+from ._calibration import Calibration, Calibrator, Method
 from ._context import Context
 from ._engine import Engine
 from ._errors import Error, choice
+from ._formats import INPUT, OUTPUT, TYPES, Formats, Normalization, set_formats, set_normalization
 from ._models import ModelProto, Path, model_arguments
 from ._network import Network
 
@@ -22,8 +24,10 @@ Target = Literal["auto", "cpu", "cuda", "dla"]
 DLAChip = Literal["orin", "xavier"]
 LayerDevice = Literal["dla", "gpu"]
 Precision = Literal["fp32", "fp16", "bf16"]
+Quantized = Literal["int8", "fp8"]
+LayerType = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
 Constraints = Literal["prefer", "obey"]
-LayerRules = Mapping[str, Precision | Sequence[Precision]]
+LayerRules = Mapping[str, LayerType | Sequence[LayerType]]
 Strategy = Literal["range", "optimal", "range+optimal", "implicit_batch"]
 Log = Callable[[int, str], object]
 Progress = Callable[[str, int, int], object]
@@ -31,7 +35,6 @@ ShapeRanges = Mapping[str, Sequence[int] | Sequence[Sequence[int] | None]]
 AxisRanges = Mapping[str, int | Sequence[int]]
 
 _Ranges = TypeVar("_Ranges", ShapeRanges, AxisRanges)
-_PRECISION_DTYPES = (1, 10, 16)  # the kiln_dtype of each Precision
 _LAYER_ON_DLA = 2  # kiln_layer_setting
 _LOG_LEVELS = {1: logging.WARNING, 2: logging.INFO, 3: logging.DEBUG}
 
@@ -55,6 +58,8 @@ class _Option(enum.IntEnum):
     DLA_CORE = 14
     GPU_FALLBACK = 15
     DLA_STANDALONE = 16
+    QUANTIZATION = 17
+    INVENT_SCALES = 18
 
 
 def build(
@@ -64,9 +69,14 @@ def build(
     device: int = 0,
     threads: int | None = None,
     precision: Precision = "fp32",
+    quantize: Quantized | None = None,
+    calibration: Path | bytes | Mapping[str, float] | Literal[False] | None = None,
+    input_formats: Formats | None = None,
+    output_formats: Formats | None = None,
+    normalization: Normalization | Mapping[str, Normalization] | None = None,
     tf32: bool = False,
     strongly_typed: bool = False,
-    layer_precisions: Mapping[str, Precision] | None = None,
+    layer_precisions: Mapping[str, LayerType] | None = None,
     layer_output_types: LayerRules | None = None,
     precision_constraints: Constraints = "prefer",
     samples: Iterable[Mapping[str, Any]] | None = None,
@@ -96,12 +106,19 @@ def build(
         device: The GPU's ordinal.
         threads: CPU threads; by default, all that the process may use.
         precision: "fp16" and "bf16" store weights and activations in 16 bits. Inputs and outputs keep their types.
+        quantize: Runs matrix work in 8 bits, and the rest in `precision`. A model without Q/DQ nodes needs scales.
+        calibration: The scales: from `calibrate`, or a cache's path or bytes, or a dict. By default they are measured
+            on `samples`. False makes them up, which is good for timing only.
+        input_formats: Such as "fp16:hwc8": one for all inputs, a list with one for each, or a dict by name.
+        output_formats: The same for outputs. See `Engine.pack` and `Engine.unpack`.
+        normalization: What to do to the inputs that a format makes uint8, or to each by name. By default, only a cast.
         tf32: Lets fp32 matrix work use TF32 tensor cores.
         strongly_typed: Rounds each node's results to their types in the model, and to no other.
         layer_precisions: By node name or operator type, which may hold "*": the precision that those nodes run in.
         layer_output_types: The same for their outputs: one type, or one for each.
         precision_constraints: Whether a rule that matches nothing is a warning, or under "obey" an error.
         samples: Inputs for the accuracy guard, which widens what overflows or comes close, and logs its report.
+            If they are calibrated on, the guard runs only with `max_error`.
         max_error: Has the guard bring each output's relative L2 error within this, or fail.
         shapes: By input name, one shape or (min, opt, max), where None follows from the rest. A list of such dicts
             makes several profiles. With no `shapes`, `dims` or `examples`, every valid shape is accepted.
@@ -143,11 +160,65 @@ def build(
     _native.options_set_strategy(options, choice("strategy", strategy, Strategy))
     if max_error is not None and (samples is None or not max_error > 0):
         raise Error(f"max_error is {max_error!r}; give a relative error above 0, and samples to measure it on")
+    set_formats(options, INPUT, "input_formats", input_formats)
+    set_formats(options, OUTPUT, "output_formats", output_formats)
+    set_normalization(options, normalization)
+    _set(options, _Option.QUANTIZATION, quantize and _type_number("quantize", quantize, Quantized))
+    _set(options, _Option.INVENT_SCALES, calibration is False)
+    samples = [samples] if isinstance(samples, Mapping) else samples
+    needs_scales = _mentions_8_bits([quantize, layer_precisions, layer_output_types, input_formats, output_formats])
+    if needs_scales and calibration is None and samples is not None:
+        samples = list(samples) if max_error else samples  # The guard reads them again.
+        measure = functools.partial(calibrate, device=device, threads=threads, data_folder=data_folder)
+        calibration = measure(model, samples, quantize=quantize or "int8", target="auto" if gpu_arch else target)
+        samples = samples if max_error else None
+    if calibration is not None and calibration is not False:
+        scales = calibration if isinstance(calibration, Calibration) else Calibration(calibration)
+        _native.options_set_calibration(options, scales._handle)
     engine = Engine(_build(options, model, data_folder), device)
     if samples is not None:
-        report = engine._guard(options, [samples] if isinstance(samples, Mapping) else list(samples), max_error or 0)
+        report = engine._guard(options, list(samples), max_error or 0)
         (log or logging.getLogger("tensorkiln").log)(logging.INFO, report)
     return engine
+
+
+def calibrator(
+    model: Path | bytes | ModelProto | Network,
+    *,
+    quantize: Quantized = "int8",
+    target: Target = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    data_folder: Path | None = None,
+) -> Calibrator:
+    """A calibrator to feed batches to. For "fp8" it measures only the activations that weights multiply."""
+    options = _options(target, device, threads, lambda *_: None, None)
+    _set(options, _Option.OPTIMIZATION_LEVEL, 0)
+    _set(options, _Option.REFERENCE, target == "cpu")  # It gives only the model and the device.
+    engine = Engine(_build(options, model, data_folder), device)
+    _set(options, _Option.QUANTIZATION, _type_number("quantize", quantize, Quantized))
+    return Calibrator(engine._signature.device, engine.inputs, options)
+
+
+def calibrate(
+    model: Path | bytes | ModelProto | Network,
+    samples: Iterable[Mapping[str, Any]],
+    *,
+    method: Method | None = None,
+    percentile: float = 99.99,
+    quantize: Quantized = "int8",
+    target: Target = "auto",
+    device: int = 0,
+    threads: int | None = None,
+    data_folder: Path | None = None,
+) -> Calibration:
+    """Measures scales on dicts of inputs, one at a time. The default method is "entropy", or "minmax" for FP8."""
+    method = method or ("minmax" if quantize == "fp8" else "entropy")
+    choice("method", method, Method)
+    made = calibrator(model, quantize=quantize, target=target, device=device, threads=threads, data_folder=data_folder)
+    for sample in [samples] if isinstance(samples, Mapping) else samples:
+        made.add(sample)
+    return made.calibration(method, percentile=percentile)
 
 
 def load(
@@ -195,6 +266,18 @@ def _set(options: object, option: _Option, value: int | None) -> None:
         _native.options_set(options, option, value)
 
 
+def _type_number(keyword: str, name: str, allowed: Any) -> int:
+    choice(keyword, name, allowed)
+    return TYPES[name]
+
+
+def _mentions_8_bits(setting: object) -> bool:
+    if isinstance(setting, str):
+        return setting.partition(":")[0] in ("int8", "fp8")
+    values = setting.values() if isinstance(setting, Mapping) else setting if isinstance(setting, Sequence) else ()
+    return any(map(_mentions_8_bits, values))
+
+
 def _add_layer_rules(options: object, keywords: dict[str, LayerRules | None]) -> None:
     """The keywords are in the order of kiln_layer_setting."""
     for setting, (keyword, rules) in enumerate(keywords.items()):
@@ -202,7 +285,7 @@ def _add_layer_rules(options: object, keywords: dict[str, LayerRules | None]) ->
             raise Error(f"{keyword} is a {type(rules).__name__}; give a dict, such as {{'Softmax': 'fp32'}}")
         for pattern, given in (rules or {}).items():
             names: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
-            dtypes = tuple(_PRECISION_DTYPES[choice(f"{keyword}[{pattern!r}]", name, Precision)] for name in names)
+            dtypes = tuple(_type_number(f"{keyword}[{pattern!r}]", name, LayerType) for name in names)
             _native.options_add_layer_rule(options, setting, pattern, dtypes)
 
 

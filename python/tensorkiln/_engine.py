@@ -20,6 +20,7 @@ from ._arrays import (
 )
 from ._context import Arrays, Context, Format, Signature
 from ._errors import Error, choice
+from ._formats import INPUT, OUTPUT, IOFormat, convert, formats_of
 from ._models import ModelProto, Path, model_arguments
 from ._verify import Samples, Verification, verify
 
@@ -61,6 +62,15 @@ class Engine:
         return dict(self._signature.outputs)
 
     @property
+    def input_formats(self) -> dict[str, IOFormat]:
+        """For each input, its layout and what the model has there. `inputs` has the packed types and shapes."""
+        return formats_of(self._signature, INPUT)
+
+    @property
+    def output_formats(self) -> dict[str, IOFormat]:
+        return formats_of(self._signature, OUTPUT)
+
+    @property
     def profiles(self) -> list[dict[str, tuple[Shape, ...]]]:
         """Each input's (min, opt, max) in each profile. Empty if the engine accepts every valid shape."""
         return [
@@ -93,6 +103,14 @@ class Engine:
         finally:
             self._idle_contexts.append(context)
 
+    def pack(self, inputs: Arrays) -> dict[str, Any]:
+        """From inputs as the model has them to the engine's IO formats, on the host."""
+        return convert(self._signature, INPUT, inputs, packs=True)
+
+    def unpack(self, outputs: Arrays) -> dict[str, Any]:
+        """From outputs in the engine's IO formats to those of the model, on the host."""
+        return convert(self._signature, OUTPUT, outputs, packs=False)
+
     def context(self, *, stream: Any = None, profile: int | None = None) -> Context:
         """A new context.
 
@@ -108,6 +126,10 @@ class Engine:
         leaves them out.
         """
         _native.engine_save(self._handle, os.fsencode(path), choice("weights", weights, SavedWeights))
+
+    def export(self, path: Path) -> None:
+        """Writes the model that the engine runs as an ONNX file, with the Q/DQ nodes that `quantize` gave it."""
+        _native.engine_export(self._handle, os.fsencode(path))
 
     def refit(
         self,
@@ -158,11 +180,14 @@ class Engine:
     def _guard(self, options: object, samples: list[Arrays], max_error: float) -> str:
         """Only for `build`, while no context exists. Returns the report."""
         importer, views = Importer(self._signature.device, 0), []
+        formats = self.input_formats
+        formatted = [n for n, info in self.inputs.items() if formats[n].layout != "chw" or formats[n].model != info]
         for number, sample in enumerate(samples):
             if not isinstance(sample, Mapping) or set(sample) != set(self.inputs):
                 raise Error(f"samples[{number}] must be a dict with an array for each of {list(self.inputs)}")
+            packed = {**sample, **self.pack({name: sample[name] for name in formatted})}
             for name, info in self._signature.inputs:
-                view = importer.view(sample[name], f"samples[{number}][{name!r}]", info.dtype, writable=False)
+                view = importer.view(packed[name], f"samples[{number}][{name!r}]", info.dtype, writable=False)
                 views.append(view if view.memory == HOST else host_view(self._signature.device.copy(view, HOST)))
         tensors: list[Any] = [(DTYPE_NUMBERS[view.dtype], HOST, view.shape, view.address) for view in views]
         return _native.engine_guard(self._handle, options, len(samples), tensors, max_error)
