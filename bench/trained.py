@@ -198,18 +198,22 @@ MODELS: dict[str, tuple[str, Callable[[Pair], str]]] = {
 }
 
 
-def model_job(key: str, args: argparse.Namespace) -> Results:
-    (name, exercise), folder = MODELS[key], args.exports / key
+def exported_folder(key: str, exports: Path) -> Path:
+    folder = exports / key
     if not folder.exists():
         import trained_exports
 
-        unfinished = args.exports / f"{key}.partial"
+        unfinished = exports / f"{key}.partial"
         shutil.rmtree(unfinished, ignore_errors=True)
-        unfinished.mkdir()
-        getattr(trained_exports, key)(name, unfinished)
+        unfinished.mkdir(parents=True)
+        getattr(trained_exports, key)(MODELS[key][0], unfinished)
         unfinished.rename(folder)
-    pair = Pair(folder, args)
-    result = exercise(pair)
+    return folder
+
+
+def model_job(key: str, args: argparse.Namespace) -> Results:
+    pair = Pair(exported_folder(key, args.exports), args)
+    result = MODELS[key][1](pair)
     yield {"error": pair.error, "result": result}
     require(pair.error <= TOLERANCES[args.precision], f"the error is above {TOLERANCES[args.precision]}")
 
