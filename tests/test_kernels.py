@@ -475,7 +475,7 @@ def test_kernel(target, name, shapes, precision):
     check(name, shapes == "dynamic", tolerance, target=target, precision=precision)
 
 
-@pytest.mark.parametrize("isa", ["portable", "avx2", "avx512"])
+@pytest.mark.parametrize("isa", ["portable", "avx2", "avx512", "neon"])
 def test_instruction_set(isa, monkeypatch):
     monkeypatch.setenv("KILN_CPU_ISA", isa)
     try:

@@ -62,7 +62,7 @@ SIZES = [(256, 96, 32, False), (200, 75, 16, True), (640, 40, 128, True), (64, 1
 @pytest.mark.parametrize("form", FORMS)
 def test_product(target, form, sizes):
     engine = check(target, 1e-5, form, *sizes)
-    assert target == "cpu" or is_packed(engine)
+    assert is_packed(engine)
 
 
 @pytest.mark.parametrize(("form", "sizes"), list(zip([*FORMS, FORMS[0]], SIZES, strict=True)), ids=str)

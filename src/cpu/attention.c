@@ -39,10 +39,10 @@ static kiln_matrix matrix_of(const kiln_cpu_launch *launch, int access, int64_t 
 }
 
 static void multiply(const kiln_isa *isa, kiln_matrix first, kiln_cpu_product product) {
-  const float *table[STRIP_QUERIES];
+  const void *table[STRIP_QUERIES];
   for (int64_t r = 0; r < product.rows; r++) table[r] = (const float *)first.data + r * first.row_step;
-  product.table = table, product.segments = 1, product.panel_depth = product.depth;
-  kiln_cpu_multiply(isa, &product);
+  product.table = table, product.segments = 1, product.column_bytes = product.depth * (int64_t)sizeof(float);
+  kiln_cpu_multiply(&(kiln_cpu_format){isa, &isa->floats}, &product);
 }
 
 typedef struct {
@@ -88,7 +88,7 @@ static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at
            (kiln_cpu_product){.rows = at->queries,
                               .columns = at->keys,
                               .depth = call->depth,
-                              .panels = (float *)(scratch + call->keys_at),
+                              .panels = scratch + call->keys_at,
                               .out = scores,
                               .out_pitch = call->block_keys});
   weigh(launch, scratch, at);
@@ -96,7 +96,7 @@ static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at
            (kiln_cpu_product){.rows = at->queries,
                               .columns = call->value_columns,
                               .depth = at->keys,
-                              .panels = (float *)(scratch + call->values_at),
+                              .panels = scratch + call->values_at,
                               .out = at->sums,
                               .out_pitch = call->pitch,
                               .accumulate = at->first_key > 0});

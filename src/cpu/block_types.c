@@ -95,7 +95,11 @@ static kiln_block_function cast_function(const kiln_isa *isa, kiln_dtype to, kil
                {KILN_INT32, KILN_INT64, word_to_long},         {KILN_INT32, KILN_BOOL, word_to_bool}};
   for (int i = 0; i < KILN_COUNT(casts); i++)
     if (casts[i].held == held && casts[i].to == to) return casts[i].function;
-  return held == KILN_INT32 && to == KILN_FLOAT32 ? isa->word_to_float : NULL;
+  if (held != KILN_INT32) return NULL;
+  return to == KILN_FLOAT32 ? isa->word_to_float
+         : to == KILN_INT8  ? isa->word_to_int8
+         : to == KILN_UINT8 ? isa->word_to_uint8
+                            : NULL;
 }
 
 /* Whether the result always lies in the range of the operands' type, so that a wider type needs no wrapping. */
@@ -113,8 +117,11 @@ kiln_block_function kiln_cpu_block_function(const kiln_isa *isa, kiln_op op, kil
       [KILN_OP_LESS] = long_less, [KILN_OP_SELECT] = long_select, [KILN_OP_LESS_EQUAL] = long_less_equal};
   kiln_dtype held = kiln_cpu_held_as(from);
   if (op == KILN_OP_CAST) return cast_function(isa, to, held);
+  if (op == KILN_OP_QUANTIZE && kiln_is_byte(to))
+    return to == KILN_INT8 ? isa->quantize_to_int8 : isa->quantize_to_uint8;
   if (held == KILN_FLOAT32) return isa->float_ops[op] ? isa->float_ops[op] : library_ops[op];
   if (op == KILN_OP_NOT && from == KILN_BOOL) return bool_not;
+  if (op == KILN_OP_BITCAST && kiln_is_byte(to) && kiln_is_byte(from)) return cast_function(isa, to, held);
   if (held != from && !keeps_range(op)) return NULL;
   return held == KILN_INT32 ? isa->word_ops[op] : held == KILN_INT64 ? long_ops[op] : NULL;
 }
@@ -162,6 +169,15 @@ void kiln_cpu_transfer(const kiln_isa *isa, kiln_matrix to, kiln_dtype to_dtype,
                        kiln_dtype from_dtype, int64_t rows, int64_t columns) {
   if (to_dtype == from_dtype && (to_dtype == KILN_FLOAT32 || to_dtype == KILN_INT32)) {
     isa->copy(to, from, rows, columns);
+    return;
+  }
+  bool adjacent = to.column_step == 1 && from.column_step == 1;
+  if (adjacent && to_dtype == KILN_INT32 && kiln_is_byte(from_dtype)) {
+    isa->widen(to, from, rows, columns, from_dtype == KILN_INT8);
+    return;
+  }
+  if (adjacent && from_dtype == KILN_INT32 && (kiln_is_byte(to_dtype) || to_dtype == KILN_BOOL)) {
+    isa->narrow(to, from, rows, columns);
     return;
   }
   int64_t to_pitch = to.row_step * (int64_t)kiln_dtype_bytes(to_dtype);

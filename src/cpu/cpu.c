@@ -1,8 +1,7 @@
 #include "cpu/cpu.h"
 
-#include <stdlib.h>
-
 #include "cpu/expression.h"
+#include "plan/memory.h"
 
 void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_t bytes,
                              void (*run)(const kiln_cpu_launch *launch)) {
@@ -55,15 +54,18 @@ void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_ta
   kiln_threads_run(launch->queue->device->threads, count, run_task, &(parallel_loop){launch, task, scratch_bytes});
 }
 
-const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
-                                    int64_t count) {
+void *kiln_cpu_allocate_weights(kiln_workshop *shop, int64_t bytes) {
+  return kiln_device_memory(shop->arena, shop->device, (size_t)bytes, KILN_MEMORY_HOST);
+}
+
+const void *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
+                                   int64_t bytes) {
   const kiln_value *constant = group->accesses.at[access].constant;
-  uint64_t how[] = {(uintptr_t)pack, (uint64_t)count, (uint64_t)group->window.groups};
+  uint64_t how[] = {(uintptr_t)pack, (uint64_t)bytes, (uint64_t)group->window.groups, group->accesses.at[0].dtype};
   void **slot = kiln_packed_slot(shop, constant, how, sizeof how);
   if (*slot) return *slot;
 
-  float *packed = kiln_cpu_backend.allocate(shop->device, (size_t)count * sizeof(float), KILN_MEMORY_HOST);
-  kiln_arena_defer(shop->arena, free, packed);
+  void *packed = kiln_cpu_allocate_weights(shop, bytes);
   kiln_arena *temporary = kiln_arena_create(shop->arena);
   kiln_array weights = kiln_constant_evaluate(temporary, constant);
   pack(shop->device, group, &weights, packed);

@@ -37,10 +37,10 @@ void *kiln_cpu_kernel_create(kiln_workshop *shop, const kiln_group *group, size_
 /* Proposes a tactic that has no parameters. */
 void kiln_cpu_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_candidates *candidates);
 
-/* Whether a fast tactic may take the group, and it is in the fused form with this anchor, on floats. */
+/* Whether a fast tactic may take the group, and it is in the fused form with this anchor, on float32 or bytes. */
 static inline bool kiln_cpu_is_fused(const kiln_workshop *shop, const kiln_group *group, kiln_primitive anchor) {
   return !shop->reference && !group->plain && group->anchor && group->anchor->primitive == anchor &&
-         !kiln_is_8_bit_factor(group->anchor->inputs[0]->dtype);
+         (group->prologue.code.count || group->accesses.at[0].dtype != KILN_FLOAT8_E4M3FN);
 }
 
 /* An access at one shape, without its address. */
@@ -77,14 +77,17 @@ static inline int64_t kiln_cpu_piece(int64_t length, int64_t most, int64_t unit)
 
 /* ---- Weights */
 
+/* It lives as long as the kernels. */
+void *kiln_cpu_allocate_weights(kiln_workshop *shop, int64_t bytes);
+
 /* Writes a kernel's form of `weights` to `to`. It may use the device's threads, and must not raise. */
 typedef void (*kiln_cpu_packer)(const kiln_device *device, const kiln_group *group, const kiln_array *weights,
-                                float *to);
+                                void *to);
 
-/* Packs a constant access into `count` floats that live as long as the kernel. Kernels that pack one constant with the
- * same packer and count share them. */
-const float *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
-                                    int64_t count);
+/* Packs a constant access into `bytes` bytes that live as long as the kernel. Kernels that pack one constant with the
+ * same packer and size, for first factors of one type, share them. */
+const void *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
+                                   int64_t bytes);
 
-extern const kiln_tactic kiln_cpu_map, kiln_cpu_matmul, kiln_cpu_conv, kiln_cpu_slide, kiln_cpu_attention,
-    kiln_cpu_image_norm, kiln_cpu_rows, kiln_cpu_reference;
+extern const kiln_tactic kiln_cpu_map, kiln_cpu_matmul_int4, kiln_cpu_matmul, kiln_cpu_conv, kiln_cpu_slide,
+    kiln_cpu_attention, kiln_cpu_image_norm, kiln_cpu_rows, kiln_cpu_reference;

@@ -5,7 +5,8 @@
 
 enum {
   KILN_MOST_LANES = 16, /* floats in a vector of any instruction set */
-  KILN_TILE_ROWS = 6    /* of a product, that are held in registers at once */
+  KILN_TILE_ROWS = 6,   /* of a product, that are held in registers at once */
+  KILN_MOST_ISAS = 5    /* on one processor */
 };
 
 /* ---- Scalar operations over blocks */
@@ -64,9 +65,8 @@ typedef enum {
   KILN_LINK_STORE_BYTES,
   KILN_LINK_KEEP, /* in a temporary */
   /* There is none. */
-  KILN_LINK_ROUND,
   KILN_LINK_TO_FLOAT,
-  KILN_LINK_TO_WORD, /* of a number in its range; NaN gives a multiple of 256 */
+  KILN_LINK_QUANTIZE,
   /* Loads what `function` writes to the temporary `place`. Its arguments are temporaries, or immediates. */
   KILN_LINK_CALL
 } kiln_link_kind;
@@ -74,8 +74,16 @@ typedef enum {
 typedef struct {
   kiln_link_kind kind;
   int place;
-  kiln_block_function function;
-  int16_t arguments[3], column_masks[3];
+  union {
+    struct {
+      kiln_block_function function;
+      int16_t arguments[3], column_masks[3];
+    } call;
+    struct {
+      float lowest, highest; /* less the zero point */
+      int32_t zero_point;
+    } quantize;
+  } as;
 } kiln_link;
 
 typedef struct {
@@ -86,42 +94,72 @@ typedef struct {
 
 /* ---- Matrix products */
 
-/* out[r][c] = sum over s and k of table[s * table_pitch + r][first + k] * panel[s * depth + k][c].
+/* out[r][c] = addend[r][c] + sum over s and k of table[s * table_pitch + r][first + k] * panel[s * depth + k][c].
  * The first factor is read where it lies, through a table of rows, so a convolution needs no copy of its patches. The
- * rows of `panel` are `columns` long, rounded up to whole vectors, and that many are written to `out`. */
+ * rows of `panel` are `columns` long, rounded up to whole vectors, and that many are written to `out`.
+ *
+ * Depth is counted in steps. A step is four bytes of a row, and meets one cell of the panel: a float and a float, or
+ * two or four integers and as many int8. Sums of integers are int32. */
 typedef struct {
   int64_t rows, columns, segments, depth;
-  const float *const *table;
+  const void *const *table;
   int64_t table_pitch, first;
-  const float *panel;
-  const float *next_panel; /* fetched from memory meanwhile */
+  const char *panel;
+  const char *next_panel; /* fetched from memory meanwhile */
+  const float *addend;    /* or NULL */
   float *out;
-  int64_t out_pitch;
-  bool accumulate; /* adds to `out` */
+  int64_t addend_pitch, out_pitch;
   /* If not NULL, it takes each tile of results in place of `out`. The product's first column is its `chain_column`. */
   const kiln_chain *chain;
   int64_t chain_column;
 } kiln_panel_product;
 
+typedef struct {
+  void (*multiply)(const kiln_panel_product *product);
+  kiln_dtype first; /* the type of the first factor */
+  int64_t step_elements, cell_bytes;
+} kiln_multiplier;
+
+/* A panel of 4-bit weights is a run of blocks. A block has a row of scales, perhaps a row of 16 plus the zero points,
+ * and then rows of words. Each word has the next eight weights of its column, from its lowest bits up. */
+typedef struct {
+  const char *data;
+  int64_t width; /* whole vectors */
+  int64_t block_words;
+  bool shifted;
+  float raised_zero; /* 16 plus the zero point, unless each block has its own */
+} kiln_nibble_panel;
+
 /* ---- Windows that keep channels apart */
 
 typedef enum { KILN_SLIDE_WEIGHTED, KILN_SLIDE_SCALED, KILN_SLIDE_SUM, KILN_SLIDE_MAXIMUM } kiln_slide_kind;
 
+/* `across` neighbouring taps. For pixel 0, the first reads position `x` of the line at offset `line`. */
 typedef struct {
-  int64_t input, weight; /* offsets */
+  int64_t line, x, weight;
 } kiln_tap;
 
-/* out[p][c] combines input[p * pixel_step + tap.input + c] over the taps. Each is multiplied by weights[tap.weight + c]
- * if the kind is WEIGHTED, and by weights[tap.weight] if it is SCALED. Whole vectors are read from `weights` and
- * written to `out`. */
+/* out[p][c] combines input[tap.line + (tap.x + p * stride + t) * pitch + c] over the taps and each t below `across`,
+ * where that position is inside the line. Each is multiplied by weights[tap.weight + t * weight_pitch + c] if the kind
+ * is WEIGHTED, and by weights[tap.weight] if it is SCALED. Whole vectors are read from `weights` and written to `out`.
+ *
+ * Bytes are computed on as floats, and give int32. */
 typedef struct {
-  int64_t pixels, channels, tap_count;
+  kiln_slide_kind kind;
+  kiln_dtype dtype;
+  int64_t pixels, channels, tap_count, across;
   const kiln_tap *taps;
-  const float *input, *weights;
-  int64_t pixel_step;
+  const char *input;
+  int64_t length, stride, pitch;
+  const float *weights;
   float *out;
-  int64_t out_pitch;
+  int64_t weight_pitch, out_pitch;
 } kiln_slide;
+
+/* Whether `across` may be that, rather than 1, for the WEIGHTED kind and at least a vector of channels. */
+static inline bool kiln_slides_across(int64_t taps, int64_t stride) {
+  return (taps == 3 || taps == 5 || taps == 7) && stride <= 2;
+}
 
 typedef struct {
   const char *name;
@@ -130,15 +168,24 @@ typedef struct {
 
   /* By kiln_op, or NULL. Words are int32; a comparison gives, and SELECT takes, words that are 0 or 1. */
   const kiln_block_function *float_ops, *word_ops;
-  kiln_block_function word_to_float;
+  kiln_block_function word_to_float, word_to_int8, word_to_uint8, quantize_to_int8, quantize_to_uint8;
   /* Between matrices of four-byte elements with any steps. */
   void (*copy)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
+  /* Between bytes and int32. The elements of a row are adjacent on both sides. */
+  void (*widen)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns, bool is_signed);
+  void (*narrow)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
   /* Row r starts `offsets[r]` elements into `from`. The elements of a row are adjacent on both sides. */
   void (*gather_rows)(kiln_matrix to, const void *from, const int64_t *offsets, int64_t rows, int64_t columns);
 
   void (*follow)(const kiln_chain *chain, int64_t row, int64_t rows, int64_t column, int64_t columns);
-  void (*multiply)(const kiln_panel_product *product);
-  void (*slide)(kiln_slide_kind kind, const kiln_slide *slide);
+  kiln_multiplier floats, bytes;
+  /* From int8 or uint8 to the `first` type of a multiplier: int16, or the other of the two, by flipping the top bit. */
+  void (*convert_bytes)(void *to, kiln_dtype to_dtype, const void *from, kiln_dtype from_dtype, int64_t count);
+  /* A dense panel of floats, from `count` rows of words on from number `first`. */
+  void (*expand_nibbles)(float *out, const kiln_nibble_panel *panel, int64_t first, int64_t count);
+  /* One row of 8 * `count` floats times the panel's first rows. */
+  void (*multiply_nibbles)(float *out, const float *row, const kiln_nibble_panel *panel, int64_t count);
+  void (*slide)(const kiln_slide *slide);
 
   /* Winograd's transforms; see simd/winograd.h. The 36 transformed values of an element are `step` apart. `pixels`
    * are 6 x 6, and `out` is 4 x 4 pixels. All else is read and written in whole vectors. */
@@ -165,7 +212,10 @@ typedef struct {
   void (*scale_row)(float *row, int64_t length, float scale);
 } kiln_isa;
 
-extern const kiln_isa kiln_isa_portable, kiln_isa_avx2, kiln_isa_avx512;
+/* The second of a pair is the first with an instruction that multiplies four bytes at once. */
+extern const kiln_isa kiln_isa_portable[1], kiln_isa_avx2[2], kiln_isa_avx512[2], kiln_isa_neon[2];
 
+/* Those that this processor has, from the slowest to the fastest. Returns how many. */
+int kiln_isa_list(const kiln_isa *out_isas[KILN_MOST_ISAS]);
 /* The one that the environment variable KILN_CPU_ISA names, or else the best that this processor has. */
 const kiln_isa *kiln_isa_choose(void);

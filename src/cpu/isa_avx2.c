@@ -8,6 +8,9 @@
 #define ISA_NAME "avx2"
 #define LANES 8
 #define PANEL_VECTORS 2
+#define QUADS_NAME "avx2-vnni"
+#define QUADS_FIRST KILN_UINT8
+#define QUADS_INSTRUCTION "%{vex%} vpdpbusd"
 #include "cpu/simd/vector.h"
 
 INLINE floats splat(float x) { return _mm256_set1_ps(x); }
@@ -26,7 +29,9 @@ INLINE floats load_first(const void *from, int64_t count) {
 
 INLINE void store_first(void *to, floats x, int64_t count) { _mm256_maskstore_ps(to, (__m256i)first_lanes(count), x); }
 
-INLINE words truncated(floats x) { return (words)_mm256_cvttps_epi32(x); }
+INLINE words nearest(floats x) { return (words)_mm256_cvtps_epi32(x); }
+INLINE floats permute(floats x, words lanes) { return _mm256_permutevar8x32_ps(x, (__m256i)lanes); }
+INLINE words load_pairs(const void *from) { return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(from)); }
 
 INLINE words widen_bytes(const void *from, bool is_signed) {
   __m128i bytes = _mm_loadl_epi64(from);

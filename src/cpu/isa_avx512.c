@@ -9,6 +9,9 @@
 #define LANES 16
 #define PANEL_VECTORS 4
 #define MASKS_BYTES
+#define QUADS_NAME "avx512-vnni"
+#define QUADS_FIRST KILN_UINT8
+#define QUADS_INSTRUCTION "vpdpbusd"
 #include "cpu/simd/vector.h"
 
 INLINE floats splat(float x) { return _mm512_set1_ps(x); }
@@ -25,7 +28,9 @@ INLINE __mmask16 first_bits(int64_t count) { return (__mmask16)((1U << count) - 
 INLINE floats load_first(const void *from, int64_t count) { return _mm512_maskz_loadu_ps(first_bits(count), from); }
 INLINE void store_first(void *to, floats x, int64_t count) { _mm512_mask_storeu_ps(to, first_bits(count), x); }
 
-INLINE words truncated(floats x) { return (words)_mm512_cvttps_epi32(x); }
+INLINE words nearest(floats x) { return (words)_mm512_cvtps_epi32(x); }
+INLINE floats permute(floats x, words lanes) { return _mm512_permutexvar_ps((__m512i)lanes, x); }
+INLINE words load_pairs(const void *from) { return (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256(from)); }
 
 INLINE words load_bytes(const void *from, int64_t count, bool is_signed) {
   __m128i bytes = count == LANES ? _mm_loadu_si128(from) : _mm_maskz_loadu_epi8(first_bits(count), from);

@@ -1,4 +1,4 @@
-/* Four lanes in the compiler's own vectors, which become SSE2, NEON or scalar code. */
+/* Four lanes in the compiler's own vectors, which become SSE2 or scalar code. */
 #include <math.h>
 
 #define ISA kiln_isa_portable
@@ -18,17 +18,21 @@ INLINE floats square_root(floats x) { return (floats){sqrtf(x[0]), sqrtf(x[1]), 
 INLINE floats round_down(floats x) { return (floats){floorf(x[0]), floorf(x[1]), floorf(x[2]), floorf(x[3])}; }
 INLINE floats round_even(floats x) { return (floats){rintf(x[0]), rintf(x[1]), rintf(x[2]), rintf(x[3])}; }
 
-INLINE floats load_first(const void *from, int64_t count) {
-  const loose_word *at = from;
-  return (floats)(words){at[0], count > 1 ? at[1] : 0, count > 2 ? at[2] : 0, count > 3 ? at[3] : 0};
+INLINE words nearest(floats x) { return __builtin_convertvector(round_even(zero_where(is_nan(x), x)), words); }
+INLINE floats permute(floats x, words lanes) { return (floats){x[lanes[0]], x[lanes[1]], x[lanes[2]], x[lanes[3]]}; }
+
+typedef int8_t loose_pairs __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+typedef int16_t halves __attribute__((vector_size(4 * LANES)));
+
+INLINE words load_pairs(const void *from) {
+  return (words) __builtin_convertvector(*(const loose_pairs *)from, halves);
 }
 
-INLINE void store_first(void *to, floats x, int64_t count) {
-  for (int i = 0; i < LANES; i++)
-    if (i < count) ((loose_word *)to)[i] = ((words)x)[i];
+/* A product of two bytes fits in 16 bits. */
+INLINE words accumulate_pairs(words sum, words a, words b) {
+  unsigned_words products = (unsigned_words)((halves)a * (halves)b);
+  return (words)((unsigned_words)sum + (unsigned_words)(((words)(products << 16) >> 16) + ((words)products >> 16)));
 }
-
-INLINE words truncated(floats x) { return __builtin_convertvector(zero_where(is_nan(x), x), words); }
 
 INLINE words widen_bytes(const void *from, bool is_signed) {
   const uint8_t *at = from;
@@ -40,11 +44,5 @@ INLINE void narrow_to_bytes(void *to, words x) {
   for (int i = 0; i < LANES; i++) ((uint8_t *)to)[i] = (uint8_t)x[i];
 }
 
-enum { SQUARE = 4 };
-
-INLINE void transpose_square(loose_word *to, int64_t to_pitch, const loose_word *from, int64_t pitch) {
-  for (int i = 0; i < SQUARE; i++)
-    store(to + i * to_pitch, (floats)(words){from[i], from[pitch + i], from[2 * pitch + i], from[3 * pitch + i]});
-}
-
+#include "cpu/simd/four_lanes.h"
 #include "cpu/simd/table.h"

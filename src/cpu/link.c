@@ -14,15 +14,12 @@ typedef struct {
   struct {
     int uses; /* that are still to come */
     bool by_row, by_column, kept;
-    double lowest, highest; /* unless it is NaN */
   } values[KILN_MAX_INSTRUCTIONS + 1];
 } linker;
 
 static void emit(linker *l, int kind, int place) { KILN_PUSH(l->arena, l->sweep->links, (kiln_link){kind, place}); }
 
 static int temporary_of(const linker *l, int step) { return l->sweep->program->step_count + l->steps[step].slot; }
-
-static bool is_byte(kiln_dtype dtype) { return dtype == KILN_INT8 || dtype == KILN_UINT8; }
 
 static bool is_immediate(const linker *l, int step) { return l->steps[step].instruction.action == KILN_DO_IMMEDIATE; }
 
@@ -71,14 +68,14 @@ static void consume(linker *l, int step) {
 
 static bool link_call(linker *l, int step) {
   const kiln_instruction *instruction = &l->steps[step].instruction;
-  kiln_link call = {KILN_LINK_CALL, temporary_of(l, step), l->steps[step].function};
-  if (!call.function) return false;
+  kiln_link call = {KILN_LINK_CALL, temporary_of(l, step), .as.call.function = l->steps[step].function};
+  if (!call.as.call.function) return false;
   for (int k = 0; k < instruction->operand_count; k++) {
     int operand = instruction->operands[k];
     bool immediate = is_immediate(l, operand);
     if (!immediate && !l->values[operand].kept) bring(l, operand), keep(l);
-    call.arguments[k] = (int16_t)(immediate ? operand : temporary_of(l, operand));
-    call.column_masks[k] = (int16_t)(immediate ? 0 : -1);
+    call.as.call.arguments[k] = (int16_t)(immediate ? operand : temporary_of(l, operand));
+    call.as.call.column_masks[k] = (int16_t)(immediate ? 0 : -1);
   }
   for (int k = 0; k < instruction->operand_count; k++) l->values[instruction->operands[k]].uses--;
   vacate(l);
@@ -108,18 +105,21 @@ static bool link_bound(linker *l, int step, bool lower) {
   if (!is_immediate(l, bound) || isnan(number)) return link_call(l, step);
   consume(l, x);
   emit(l, lower ? KILN_LINK_AT_LEAST : KILN_LINK_AT_MOST, bound);
-  l->values[step].lowest = (lower ? fmax : fmin)(l->values[x].lowest, number);
-  l->values[step].highest = (lower ? fmax : fmin)(l->values[x].highest, number);
   return true;
 }
 
-/* A cast to bytes has a link where it is known not to wrap, and the result is only stored: NaN leaves high bits set. */
-static bool is_narrowed_for_store(const linker *l, int step) {
-  const kiln_cpu_step *at = &l->steps[step], *next = at + 1;
-  int x = at->instruction.operands[0];
-  return is_byte(at->instruction.dtype) && l->values[x].lowest >= -256 && l->values[x].highest <= 256 &&
-         l->values[step].uses == 1 && next->instruction.action == KILN_DO_STORE &&
-         next->instruction.operands[0] == step && is_byte(next->stored);
+static bool link_quantize(linker *l, int step) {
+  const kiln_instruction *instruction = &l->steps[step].instruction;
+  double zero = l->steps[instruction->operands[1]].instruction.immediate.f,
+         lowest = instruction->dtype == KILN_INT8 ? INT8_MIN : 0;
+  if (!kiln_is_byte(instruction->dtype) || !is_immediate(l, instruction->operands[1]) || zero != rint(zero) ||
+      fabs(zero) > UINT8_MAX)
+    return link_call(l, step);
+  consume(l, instruction->operands[0]);
+  KILN_PUSH(l->arena, l->sweep->links,
+            (kiln_link){KILN_LINK_QUANTIZE,
+                        .as.quantize = {(float)(lowest - zero), (float)(lowest + UINT8_MAX - zero), (int32_t)zero}});
+  return true;
 }
 
 static bool link_operation(linker *l, int step) {
@@ -139,11 +139,7 @@ static bool link_operation(linker *l, int step) {
   case KILN_OP_DIV: return link_binary(l, step, KILN_LINK_DIV, false);
   case KILN_OP_MAX: return link_bound(l, step, true);
   case KILN_OP_MIN: return link_bound(l, step, false);
-  case KILN_OP_ROUND:
-    l->values[step].lowest = floor(l->values[x].lowest), l->values[step].highest = ceil(l->values[x].highest);
-    return link_unary(l, step, KILN_LINK_ROUND);
-  case KILN_OP_CAST:
-    return is_narrowed_for_store(l, step) ? link_unary(l, step, KILN_LINK_TO_WORD) : link_call(l, step);
+  case KILN_OP_QUANTIZE: return link_quantize(l, step);
   default: return link_call(l, step);
   }
 }
@@ -152,7 +148,7 @@ static bool link_access(linker *l, int step) {
   const kiln_cpu_sweep *sweep = l->sweep;
   const kiln_cpu_step *at = &l->steps[step];
   const kiln_cpu_axis *down = &sweep->axes[sweep->split - 1], *across = &sweep->axes[sweep->rank - 1];
-  bool anchor = at->instruction.access == KILN_ANCHOR_ACCESS, bytes = is_byte(at->stored);
+  bool anchor = at->instruction.access == KILN_ANCHOR_ACCESS, bytes = kiln_is_byte(at->stored);
   l->values[step].by_row = anchor || down->strides[step];
   l->values[step].by_column = anchor || across->strides[step];
   bool matrix = l->values[step].by_column && is_whole(l, step);
@@ -176,7 +172,6 @@ static bool link_access(linker *l, int step) {
 static bool link_step(linker *l, int step) {
   const kiln_instruction *instruction = &l->steps[step].instruction;
   if (l->steps[step].held_bytes != sizeof(float)) return false;
-  l->values[step].lowest = -INFINITY, l->values[step].highest = INFINITY;
   if (instruction->action == KILN_DO_LOAD || instruction->action == KILN_DO_STORE) return link_access(l, step);
   if (instruction->action != KILN_DO_OP) return instruction->action == KILN_DO_IMMEDIATE;
   for (int k = 0; k < instruction->operand_count; k++) {

@@ -7,15 +7,17 @@ enum { FIRST, SECOND };
 
 typedef struct {
   kiln_cpu_kernel base;
-  const float *panels;
+  const char *panels;
 } matmul_kernel;
 
 typedef struct {
+  kiln_cpu_format format;
   kiln_array first, second;
-  kiln_array packed; /* the leading axes of the second factor, with the strides that they have once it is packed */
+  kiln_array
+      packed; /* the leading axes of the second factor, with the strides in bytes that they have once it is packed */
   kiln_cpu_tiling tiling;
   const kiln_cpu_sweep *epilogue;
-  size_t table_at, sums_at, scratch_bytes, panels_at;
+  size_t table_at, staged_at, sums_at, scratch_bytes, panels_at;
 } matmul_call;
 
 /* The second factor without the matrices that only repeat others. */
@@ -25,25 +27,20 @@ static kiln_array distinct_matrices(const kiln_group *group, kiln_array second) 
   return second;
 }
 
-static int64_t packed_count(const kiln_isa *isa, const kiln_group *group, kiln_array second) {
-  second = distinct_matrices(group, second);
-  int last = second.rank - 1;
-  return kiln_cpu_packed_count(isa, kiln_cpu_extent(&second, 0, last), second.dims[last]);
+static kiln_cpu_format format_of(const kiln_device *device, const kiln_group *group) {
+  return kiln_cpu_format_of(kiln_cpu_isa(device), group->accesses.at[FIRST].dtype);
 }
 
-static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *second, float *to) {
+static int64_t matrix_bytes(const kiln_cpu_format *format, const kiln_array *second) {
+  int last = second->rank - 1;
+  return kiln_cpu_column_bytes(format, 1, second->dims[last - 1]) *
+         kiln_round_up(second->dims[last], format->isa->lanes);
+}
+
+static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *second, void *to) {
   kiln_array distinct = distinct_matrices(group, *second);
-  kiln_cpu_pack_stack(device, to, &distinct, distinct.rank - 2);
-}
-
-static void point_to_rows(const float **table, const kiln_array *array, const float *data, int64_t first,
-                          int64_t count) {
-  int axis = array->rank - 2;
-  for (int64_t done = 0; done < count;) {
-    const float *row = data + kiln_cpu_offset(array, axis + 1, first + done);
-    int64_t run = KILN_MIN(array->dims[axis] - (first + done) % array->dims[axis], count - done);
-    for (int64_t i = 0; i < run; i++) table[done++] = row + i * array->strides[axis];
-  }
+  kiln_cpu_format format = format_of(device, group);
+  kiln_cpu_pack_stack(device, &format, to, &distinct, distinct.rank - 2, 1);
 }
 
 static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratch) {
@@ -51,21 +48,27 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
   const matmul_call *call = launch->call->state;
   kiln_cpu_tile tile = kiln_cpu_tile_at(&call->tiling, index);
   int64_t first_row = tile.matrix * call->tiling.rows + tile.first_row, depth = call->first.dims[call->first.rank - 1];
-  const float **table = (const float **)(scratch + call->table_at);
-  point_to_rows(table, &call->first, launch->addresses[FIRST], first_row, tile.rows);
+  int64_t steps = kiln_cpu_steps(&call->format, depth), column_bytes = kiln_cpu_column_bytes(&call->format, 1, depth);
+  const void **table = (const void **)(scratch + call->table_at);
+  kiln_cpu_point_to_rows(table, &call->first, launch->addresses[FIRST], first_row, tile.rows);
+  for (int64_t r = 0; call->staged_at && r < tile.rows; r++) {
+    float *row = (float *)(scratch + call->staged_at) + r * steps;
+    kiln_cpu_stage(&call->format, row, (kiln_matrix){(void *)table[r], 0, 1}, 1, depth);
+    table[r] = row;
+  }
 
-  const float *panels = kernel->panels ? kernel->panels : (const float *)(launch->workspace + call->panels_at);
+  const char *panels = kernel->panels ? kernel->panels : launch->workspace + call->panels_at;
   kiln_cpu_product product = {.rows = tile.rows,
                               .columns = tile.columns,
                               .segments = 1,
-                              .depth = depth,
+                              .depth = steps,
                               .table = table,
                               .panels = panels + kiln_cpu_offset(&call->packed, call->packed.rank, tile.matrix) +
-                                        tile.first_column * depth,
-                              .panel_depth = depth,
+                                        tile.first_column * column_bytes,
+                              .column_bytes = column_bytes,
                               .out = (float *)(scratch + call->sums_at),
                               .out_pitch = kiln_round_up(tile.columns, launch->isa->lanes)};
-  kiln_cpu_multiply_into(launch, product, call->epilogue, scratch, first_row, tile.first_column);
+  kiln_cpu_multiply_into(launch, &call->format, product, call->epilogue, scratch, first_row, tile.first_column);
 }
 
 static void run(const kiln_cpu_launch *launch) {
@@ -74,15 +77,15 @@ static void run(const kiln_cpu_launch *launch) {
   if (!kernel->packed_accesses) {
     kiln_array second = call->second;
     second.data = launch->addresses[SECOND];
-    pack(launch->queue->device, kernel->group, &second, (float *)(launch->workspace + call->panels_at));
+    pack(launch->queue->device, kernel->group, &second, launch->workspace + call->panels_at);
   }
   kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *out) {
-  const kiln_isa *isa = kiln_cpu_isa(device);
   const kiln_group *group = out->kernel->group;
   matmul_call *call = out->state = KILN_NEW(arena, matmul_call, 1);
+  call->format = format_of(device, group);
   call->first = kiln_cpu_array(&group->accesses.at[FIRST], sizes);
   call->second = call->packed = kiln_cpu_array(&group->accesses.at[SECOND], sizes);
   int rank = call->first.rank;
@@ -90,21 +93,23 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
 
   kiln_array distinct = distinct_matrices(group, call->second);
   call->packed.rank -= 2;
-  int64_t count = kiln_cpu_packed_count(isa, depth, columns);
-  for (int axis = call->packed.rank - 1; axis >= 0; count *= distinct.dims[axis--])
-    call->packed.strides[axis] = distinct.dims[axis] == 1 ? 0 : count;
+  int64_t bytes = matrix_bytes(&call->format, &call->second), steps = kiln_cpu_steps(&call->format, depth);
+  for (int axis = call->packed.rank - 1; axis >= 0; bytes *= distinct.dims[axis--])
+    call->packed.strides[axis] = distinct.dims[axis] == 1 ? 0 : bytes;
   while (call->packed.rank && distinct.dims[call->packed.rank - 1] == 1) call->packed.rank--;
   call->tiling = kiln_cpu_tiling_choose(device, kiln_cpu_extent(&call->first, 0, call->packed.rank),
-                                        kiln_cpu_extent(&call->first, call->packed.rank, rank - 1), columns, depth);
+                                        kiln_cpu_extent(&call->first, call->packed.rank, rank - 1), columns, steps);
 
   const kiln_cpu_program *epilogue = ((const kiln_cpu_kernel *)out->kernel)->epilogue;
   call->epilogue = kiln_cpu_sweep_create(arena, epilogue, sizes, kiln_cpu_axes_in_order(rank), 1);
   call->scratch_bytes = call->epilogue->scratch_bytes;
   call->table_at = kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows, sizeof(float *));
+  if (!kiln_cpu_reads_in_place(&call->format, depth))
+    call->staged_at = kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows * steps, sizeof(float));
   call->sums_at =
       kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows * call->tiling.block_columns, sizeof(float));
   out->workspace_bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
-  if (!out->kernel->packed_accesses) call->panels_at = kiln_cpu_reserve(&out->workspace_bytes, count, sizeof(float));
+  if (!out->kernel->packed_accesses) call->panels_at = kiln_cpu_reserve(&out->workspace_bytes, bytes, 1);
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
@@ -121,8 +126,10 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
 static void load(kiln_workshop *shop, kiln_kernel *kernel) {
   if (!kernel->packed_accesses) return;
   const kiln_group *group = kernel->group;
-  int64_t count = packed_count(kiln_cpu_isa(shop->device), group, kiln_cpu_array(&group->accesses.at[SECOND], NULL));
-  ((matmul_kernel *)kernel)->panels = kiln_cpu_pack_constant(shop, group, SECOND, pack, count);
+  kiln_cpu_format format = format_of(shop->device, group);
+  kiln_array distinct = distinct_matrices(group, kiln_cpu_array(&group->accesses.at[SECOND], NULL));
+  int64_t bytes = kiln_cpu_extent(&distinct, 0, distinct.rank - 2) * matrix_bytes(&format, &distinct);
+  ((matmul_kernel *)kernel)->panels = kiln_cpu_pack_constant(shop, group, SECOND, pack, bytes);
 }
 
 const kiln_tactic kiln_cpu_matmul = {

@@ -38,7 +38,7 @@ static int add_step(compiler *c, kiln_instruction instruction) {
   step.held_bytes = (int)kiln_dtype_bytes(step.held);
   if (has_access(instruction.action)) {
     bool anchor = instruction.access == KILN_ANCHOR_ACCESS;
-    step.stored = anchor ? KILN_FLOAT32 : program->group->accesses.at[instruction.access].dtype;
+    step.stored = anchor ? step.held : program->group->accesses.at[instruction.access].dtype;
     step.stored_bytes = (int)kiln_dtype_bytes(step.stored);
   } else if (instruction.action == KILN_DO_IMMEDIATE) {
     step.immediate = repeat_immediate(c->arena, &step);

@@ -1,12 +1,15 @@
-/* POOL, and CONV with one filter for each channel. Along a line of output pixels, those in the middle all use the same
- * taps, and those at the ends fewer; each run that shares its taps is one call of the vector loop.
+/* POOL, and CONV with one filter for each channel, a line of output pixels at a time.
  *
- * Lanes are channels. In an image that is stored a plane at a time, they are neighbouring pixels where they can be. */
+ * Lanes are channels. In an image that is stored a plane at a time, they are neighbouring pixels where they can be: in
+ * the middle of a line, where all use the same taps. */
 #include <string.h>
 
 #include "cpu/window.h"
 
 enum { BLOCK_CHANNELS = 128, BLOCK_ELEMENTS = 4096 };
+
+/* So many products of bytes have a sum that is exact in float32. */
+enum { MOST_BYTE_TAPS = (1 << 24) / (255 * 128) };
 
 typedef struct {
   kiln_cpu_kernel base;
@@ -18,7 +21,7 @@ typedef struct {
   kiln_slide_kind kind;
   kiln_array weights;
   bool by_planes;
-  int64_t first_whole, end_whole; /* the pixels of a line that use every tap along it */
+  int64_t first_run, end_run; /* the pixels of a line that can share a call of the loop */
   int64_t block_pixels, block_channels, blocks_across, block_count;
   const kiln_cpu_sweep *epilogue;
   size_t taps_at, results_at, scratch_bytes, weights_at;
@@ -33,25 +36,27 @@ static int64_t packed_count(const kiln_array *weights) {
   return kiln_cpu_extent(weights, 2, weights->rank) * weight_pitch(weights->dims[0]) + KILN_MOST_LANES;
 }
 
-static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *weights, float *to) {
+static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *weights, void *to) {
   (void)device, (void)group;
-  memset(to, 0, (size_t)packed_count(weights) * sizeof *to);
+  memset(to, 0, (size_t)packed_count(weights) * sizeof(float));
   kiln_array packed = kiln_array_dense(KILN_FLOAT32, weights->rank, weights->dims, to);
   packed.strides[0] = 1;
   for (int axis = 2; axis < packed.rank; axis++) packed.strides[axis] *= weight_pitch(weights->dims[0]);
   kiln_array_copy(&packed, weights);
 }
 
-/* Those of the first pixel of `line` that fall inside the input. */
-static int64_t list_taps(const kiln_cpu_window *window, const kiln_cpu_line *line, kiln_tap *out_taps) {
+/* Those that fall inside the input for some pixel of the run that starts `line`. */
+static int64_t list_taps(const kiln_cpu_window *window, const kiln_cpu_line *line, const kiln_slide *slide,
+                         kiln_tap *out_taps) {
   const kiln_cpu_window_axis *width = &window->width;
-  int64_t count = 0, pitch = weight_pitch(window->channels), offset;
+  int64_t count = 0, reach = (slide->pixels - 1) * width->stride + slide->across, offset;
   for (int64_t outer = 0; outer < window->depth.taps * window->height.taps; outer++) {
     if (!kiln_cpu_line_source(window, line, outer, &offset)) continue;
-    for (int64_t tap = 0; tap < width->taps; tap++) {
-      int64_t position = kiln_cpu_tap_position(width, line->x, tap);
-      if (position >= 0)
-        out_taps[count++] = (kiln_tap){offset + position * width->pitch, (outer * width->taps + tap) * pitch};
+    for (int64_t tap = 0; tap < width->taps; tap += slide->across) {
+      int64_t x = width->spread > 1 ? kiln_cpu_tap_position(width, line->x, tap)
+                                    : line->x * width->stride + tap * width->dilation - width->pad;
+      if (x + reach > 0 && x < width->inputs)
+        out_taps[count++] = (kiln_tap){offset, x, (outer * width->taps + tap) * slide->weight_pitch};
     }
   }
   return count;
@@ -70,22 +75,32 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
 
   kiln_tap *taps = (kiln_tap *)(scratch + call->taps_at);
   const float *weights = kernel->weights ? kernel->weights : (const float *)(launch->workspace + call->weights_at);
-  kiln_slide slide = {.channels = region.columns,
+  const kiln_cpu_window_axis *width = &window->width;
+  kiln_dtype dtype = kernel->base.base.group->accesses.at[KILN_WINDOW_INPUT].dtype;
+  bool joined = call->kind == KILN_SLIDE_WEIGHTED && region.columns >= launch->isa->lanes && width->dilation == 1 &&
+                width->spread == 1 && kiln_slides_across(width->taps, width->stride);
+  kiln_slide slide = {.kind = call->kind,
+                      .dtype = dtype,
+                      .channels = region.columns,
+                      .across = joined ? width->taps : 1,
                       .taps = taps,
-                      .input = (const float *)launch->addresses[KILN_WINDOW_INPUT] + channel * window->channel_pitch,
+                      .input = (char *)launch->addresses[KILN_WINDOW_INPUT] +
+                               channel * window->channel_pitch * (int64_t)kiln_dtype_bytes(dtype),
+                      .length = width->inputs,
+                      .stride = width->stride,
+                      .pitch = width->pitch,
                       .weights = is_weighted(call) ? weights + channel : NULL,
-                      .pixel_step = window->width.stride * window->width.pitch,
+                      .weight_pitch = weight_pitch(window->channels),
                       .out_pitch = region.pitch};
   for (int64_t done = 0; done < region.rows;) {
     kiln_cpu_line line = kiln_cpu_line_at(window, first + done, region.rows - done);
     for (int64_t end = line.x + line.length, run; line.x < end; line.x += run, done += run) {
-      bool whole = line.x >= call->first_whole && line.x < call->end_whole;
-      run = whole ? KILN_MIN(call->end_whole, end) - line.x : 1;
+      run = line.x >= call->first_run && line.x < call->end_run ? KILN_MIN(call->end_run, end) - line.x : 1;
       if (call->by_planes) slide.pixels = 1, slide.channels = run;
       else slide.pixels = run;
-      slide.tap_count = list_taps(window, &line, taps);
+      slide.tap_count = list_taps(window, &line, &slide, taps);
       slide.out = region.anchor + done * region.pitch;
-      launch->isa->slide(call->kind, &slide);
+      launch->isa->slide(&slide);
     }
   }
   kiln_cpu_evaluate(call->epilogue, launch, scratch, region);
@@ -97,7 +112,7 @@ static void run(const kiln_cpu_launch *launch) {
   if (is_weighted(call) && !kernel->packed_accesses) {
     kiln_array weights = call->weights;
     weights.data = launch->addresses[KILN_WINDOW_WEIGHTS];
-    pack(launch->queue->device, kernel->group, &weights, (float *)(launch->workspace + call->weights_at));
+    pack(launch->queue->device, kernel->group, &weights, launch->workspace + call->weights_at);
   }
   kiln_cpu_parallel(launch, call->block_count, run_block, call->scratch_bytes);
 }
@@ -113,8 +128,9 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
                : group->window.how == KILN_SUM       ? KILN_SLIDE_SUM
                                                      : KILN_SLIDE_MAXIMUM;
   int64_t last_start = width->inputs - 1 + width->pad - (width->taps - 1) * width->dilation;
-  call->first_whole = kiln_ceil_div(KILN_MAX(width->pad, 0), width->stride);
-  call->end_whole = width->spread == 1 && last_start >= 0 ? last_start / width->stride + 1 : 0;
+  call->first_run = call->by_planes ? kiln_ceil_div(KILN_MAX(width->pad, 0), width->stride) : 0;
+  if (width->spread == 1)
+    call->end_run = !call->by_planes ? width->outputs : last_start >= 0 ? last_start / width->stride + 1 : 0;
 
   call->epilogue = kiln_cpu_window_epilogue(arena, out->kernel, sizes);
   int64_t lanes = kiln_cpu_isa(device)->lanes;
@@ -123,12 +139,13 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   int64_t pitch = call->by_planes ? 1 : kiln_round_up(call->block_channels, lanes),
           most_pixels = BLOCK_ELEMENTS / pitch;
   bool whole_lines = width->outputs > 0 && width->outputs <= 2 * most_pixels;
-  call->block_pixels = kiln_cpu_piece(call->epilogue->rows, most_pixels, whole_lines ? width->outputs : 4);
+  call->block_pixels = kiln_cpu_piece(call->epilogue->rows, most_pixels, whole_lines ? width->outputs : 7);
   call->blocks_across = kiln_ceil_div(window->channels, call->block_channels);
   call->block_count = call->blocks_across * kiln_ceil_div(call->epilogue->rows, call->block_pixels);
 
   int64_t taps = KILN_MIN(window->depth.taps, window->depth.inputs) *
-                 KILN_MIN(window->height.taps, window->height.inputs) * KILN_MIN(width->taps, width->inputs);
+                 KILN_MIN(window->height.taps, window->height.inputs) *
+                 KILN_MIN(width->taps, width->inputs + KILN_MAX(width->outputs - 1, 0) * width->stride);
   call->scratch_bytes = call->epilogue->scratch_bytes;
   call->taps_at = kiln_cpu_reserve(&call->scratch_bytes, taps, sizeof(kiln_tap));
   call->results_at = kiln_cpu_reserve(&call->scratch_bytes, call->block_pixels * pitch + lanes, sizeof(float));
@@ -140,7 +157,10 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
 
 static bool is_depthwise(const kiln_group *group) {
   const kiln_size *dims = group->accesses.at[KILN_WINDOW_WEIGHTS].shape.dims;
-  return kiln_size_is(dims[0], group->window.groups) && kiln_size_is(dims[1], 1);
+  int64_t taps = 1;
+  for (int axis = 0; axis < group->epilogue.domain.rank - 2; axis++) taps *= group->window.taps[axis];
+  return kiln_size_is(dims[0], group->window.groups) && kiln_size_is(dims[1], 1) &&
+         (group->accesses.at[KILN_WINDOW_INPUT].dtype == KILN_FLOAT32 || taps <= MOST_BYTE_TAPS);
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
@@ -161,8 +181,8 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
 static void load(kiln_workshop *shop, kiln_kernel *kernel) {
   if (!kernel->packed_accesses) return;
   kiln_array weights = kiln_cpu_array(&kernel->group->accesses.at[KILN_WINDOW_WEIGHTS], NULL);
-  ((slide_kernel *)kernel)->weights =
-      kiln_cpu_pack_constant(shop, kernel->group, KILN_WINDOW_WEIGHTS, pack, packed_count(&weights));
+  ((slide_kernel *)kernel)->weights = kiln_cpu_pack_constant(shop, kernel->group, KILN_WINDOW_WEIGHTS, pack,
+                                                             packed_count(&weights) * (int64_t)sizeof(float));
 }
 
 const kiln_tactic kiln_cpu_slide = {

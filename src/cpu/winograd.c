@@ -31,7 +31,7 @@ typedef struct {
   const float *panels;
   char *scratch;
   int64_t first_tile, tiles;
-  const float *rows[TASK_TILES]; /* of the first matrix of transformed inputs */
+  const void *rows[TASK_TILES]; /* of the first matrix of transformed inputs */
 } task;
 
 /* The corner of a tile, with the number of tiles from it to the end of its line as the length. */
@@ -66,20 +66,20 @@ static void multiply_panel(const task *t, int64_t first_filter, int64_t filters)
   const float *panel = t->panels + first_filter * TAPS * channels;
   float *transformed = (float *)(t->scratch + plan->filters_at), *sums = (float *)(t->scratch + plan->sums_at);
   kiln_panel_product product = {
-      .rows = t->tiles, .columns = filters, .segments = 1, .table = t->rows, .out_pitch = width};
+      .rows = t->tiles, .columns = filters, .segments = 1, .table = t->rows, .addend_pitch = width, .out_pitch = width};
   for (int64_t channel = 0; channel < channels; channel += product.depth) {
     product.depth = KILN_MIN(plan->pass_channels, channels - channel);
-    product.accumulate = channel > 0;
     int64_t count = product.depth * width;
     isa->winograd_filters(transformed, plan->filter_step, panel + channel * width, tap_step, count);
     /* Each product fetches a quarter of one tap of the next pass. */
     const float *next = panel + (channel + product.depth < channels ? channel * width + count : TAPS * tap_step);
     for (int64_t i = 0; i < PRODUCTS; i++) {
       product.first = i * plan->input_step + channel;
-      product.panel = transformed + i * plan->filter_step;
-      product.next_panel = next + i / 4 * tap_step + i % 4 * count / 4;
+      product.panel = (const char *)(transformed + i * plan->filter_step);
+      product.next_panel = (const char *)(next + i / 4 * tap_step + i % 4 * count / 4);
       product.out = sums + i * plan->sum_step;
-      isa->multiply(&product);
+      product.addend = channel ? product.out : NULL;
+      isa->floats.multiply(&product);
     }
   }
 }

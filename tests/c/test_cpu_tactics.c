@@ -13,6 +13,7 @@ typedef struct {
   kiln_arena *arena;
   uint64_t seed;
   bool exact;
+  kiln_dtype first, second; /* the types of the factors */
   kiln_group group;
   kiln_value anchor;
   kiln_config config;
@@ -47,6 +48,8 @@ static kiln_shape random_shape(trial *t, int rank, int64_t most_elements) {
 
 /* Floats are multiples of a quarter, so sums of their products are exact in any order. */
 static kiln_scalar random_scalar(trial *t, kiln_dtype dtype) {
+  /* Bytes are often at their limits, where sums of 16 bits would saturate. */
+  if (kiln_is_byte(dtype)) return (kiln_scalar){.i = kiln_dtype_lowest(dtype).i + PICK(t, 0, 255, below(t, 256))};
   return kiln_scalar_cast((kiln_scalar){.f = (double)(below(t, 17) - 8) / (kiln_is_float(dtype) ? 4 : 1)}, KILN_FLOAT64,
                           dtype);
 }
@@ -137,9 +140,11 @@ static int emit_tree(trial *t, kiln_expression *e, kiln_dtype dtype, int depth) 
     node.op = one_in(t, 3) ? PICK(t, KILN_OP_CAST, KILN_OP_ADD, KILN_OP_MUL, KILN_OP_MIN, KILN_OP_MAX)
                            : below(t, KILN_OP_COUNT);
   while (!is_exact(node.op) || node.op == KILN_OP_QUANTIZE || !kiln_op_accepts(node.op, dtype) ||
-         (kiln_op_compares(node.op) && dtype != KILN_BOOL) || (node.op == KILN_OP_BITCAST && dtype != KILN_FLOAT32));
+         (kiln_op_compares(node.op) && dtype != KILN_BOOL) ||
+         (node.op == KILN_OP_BITCAST && dtype != KILN_FLOAT32 && !kiln_is_byte(dtype)));
   kiln_dtype from = node.op == KILN_OP_CAST || kiln_op_compares(node.op) ? random_dtype(t) : dtype;
-  if (node.op == KILN_OP_BITCAST) from = KILN_INT32;
+  if (node.op == KILN_OP_BITCAST)
+    from = dtype == KILN_FLOAT32 ? KILN_INT32 : dtype == KILN_INT8 ? KILN_UINT8 : KILN_INT8;
   node.operand_count = kiln_op_arity(node.op);
   for (int i = 0; i < node.operand_count; i++)
     node.operands[i] = emit_tree(t, e, node.op == KILN_OP_SELECT && i == 0 ? KILN_BOOL : from, depth - 1);
@@ -182,10 +187,10 @@ static void emit_chain(trial *t, kiln_expression *e, int value, int columns_axis
   }
   kiln_dtype dtype = PICK(t, KILN_FLOAT32, KILN_FLOAT32, KILN_INT8, KILN_UINT8);
   if (dtype != KILN_FLOAT32) {
-    value = emit_op(t, e, KILN_OP_ROUND, KILN_FLOAT32, value, 0);
-    value = emit_op(t, e, KILN_OP_MAX, KILN_FLOAT32, value, emit_number(t, e, dtype == KILN_INT8 ? -128 : 0));
-    value = emit_op(t, e, KILN_OP_MIN, KILN_FLOAT32, value, emit_number(t, e, dtype == KILN_INT8 ? 127 : 255));
-    value = emit_op(t, e, KILN_OP_CAST, dtype, value, 0);
+    int zero = emit_number(t, e, (double)random_scalar(t, dtype).i);
+    if (one_in(t, 4)) zero = emit_op(t, e, KILN_OP_CAST, KILN_FLOAT32, emit_load(t, e, dtype), 0);
+    value = emit_op(t, e, KILN_OP_QUANTIZE, dtype, value, zero);
+    if (one_in(t, 4)) value = emit_op(t, e, KILN_OP_CAST, dtype = KILN_FLOAT32, value, 0);
   }
   emit(t, e, (kiln_instruction){KILN_DO_STORE, 0, 0, 1, {value}, add_access(t, dtype, e->domain, columns_axis, true)});
 }
@@ -201,10 +206,12 @@ static void make_chain(trial *t) {
 static void finish_fused(trial *t, kiln_primitive primitive, int input_count, kiln_shape shape) {
   kiln_expression *e = &t->group.epilogue;
   t->anchor.primitive = primitive, t->anchor.input_count = input_count;
-  t->anchor.dtype = t->anchor.storage = t->anchor.operand_dtype = KILN_FLOAT32;
+  t->anchor.operand_dtype = t->first;
+  t->anchor.dtype = t->anchor.storage = kiln_is_byte(t->first) && primitive != KILN_POOL ? KILN_INT32 : t->first;
   t->anchor.shape = e->domain = shape;
   t->group.anchor = &t->anchor;
-  int value = emit(t, e, (kiln_instruction){KILN_DO_ANCHOR, .dtype = KILN_FLOAT32});
+  int value = emit(t, e, (kiln_instruction){KILN_DO_ANCHOR, .dtype = t->anchor.dtype});
+  if (kiln_is_byte(t->first)) value = emit_op(t, e, KILN_OP_CAST, KILN_FLOAT32, value, 0);
   if (one_in(t, 2)) value = emit_op(t, e, KILN_OP_ADD, KILN_FLOAT32, value, emit_load(t, e, KILN_FLOAT32));
   if (t->exact && one_in(t, 2)) emit_chain(t, e, value, primitive == KILN_MATMUL ? shape.rank - 1 : 1);
   else emit_store(t, e, value, KILN_FLOAT32);
@@ -219,8 +226,8 @@ static kiln_shape matrices(kiln_shape batch, int64_t rows, int64_t columns) {
 static void make_matmul(trial *t) {
   kiln_shape batch = random_shape(t, (int)below(t, 3), 4);
   int64_t m = length(t, PICK(t, 30, 300)), n = length(t, m > 40 ? 40 : 300), k = length(t, m * n > 999 ? 40 : 800);
-  add_access(t, KILN_FLOAT32, matrices(batch, m, k), batch.rank + 1, false);
-  add_access(t, KILN_FLOAT32, matrices(one_in(t, 2) ? batch : (kiln_shape){0}, k, n), ANY_AXIS, false);
+  add_access(t, t->first, matrices(batch, m, k), batch.rank + 1, false);
+  add_access(t, t->second, matrices(one_in(t, 2) ? batch : (kiln_shape){0}, k, n), ANY_AXIS, false);
   finish_fused(t, KILN_MATMUL, 2, matrices(batch, m, n));
 }
 
@@ -231,10 +238,11 @@ static void make_window(trial *t, kiln_primitive primitive, int groups, int64_t 
   kiln_shape weights = KILN_SHAPE(kiln_size_of(filters * groups), kiln_size_of(channels));
   kiln_shape output = KILN_SHAPE(kiln_size_of(images), kiln_size_of(filters * groups));
   bool transposed = primitive == KILN_CONV && one_in(t, 4);
-  *window = (kiln_window){.groups = primitive == KILN_CONV ? groups : 1, .how = one_in(t, 2) ? KILN_SUM : KILN_MAXIMUM};
+  *window = (kiln_window){.groups = primitive == KILN_CONV ? groups : 1,
+                          .how = one_in(t, 2) && !kiln_is_byte(t->first) ? KILN_SUM : KILN_MAXIMUM};
   for (int i = 0; i < spatial; i++) {
     int64_t inputs = 1 + below(t, spatial == 3 ? 4 : most);
-    window->taps[i] = PICK(t, 1, 2, 3, 3, spatial == 3 ? 1 : 5);
+    window->taps[i] = PICK(t, 1, 2, 3, 3, spatial == 3 ? 1 : 5, spatial == 3 ? 1 : 7);
     window->stride[i] = PICK(t, 1, 1, 1, 2, 3);
     window->dilation[i] = PICK(t, 1, 1, 1, 2);
     window->spread[i] = transposed ? PICK(t, 1, 2, 3) : 1;
@@ -244,8 +252,8 @@ static void make_window(trial *t, kiln_primitive primitive, int groups, int64_t 
     int64_t outputs = inputs * window->spread[i] / window->stride[i] - below(t, 3);
     kiln_shape_push(&output, kiln_size_of(KILN_MAX(outputs, 1)));
   }
-  add_access(t, KILN_FLOAT32, input, channels * groups > KILN_FEW_CHANNELS ? 1 : ANY_AXIS, false);
-  if (primitive == KILN_CONV) add_access(t, KILN_FLOAT32, weights, ANY_AXIS, false);
+  add_access(t, t->first, input, channels * groups > KILN_FEW_CHANNELS ? 1 : ANY_AXIS, false);
+  if (primitive == KILN_CONV) add_access(t, t->second, weights, ANY_AXIS, false);
   t->anchor.as.window = window;
   finish_fused(t, primitive, t->group.accesses.count, output);
 }
@@ -278,6 +286,15 @@ static void make_slide(trial *t) {
   kiln_primitive primitive = one_in(t, 2) ? KILN_CONV : KILN_POOL;
   make_window(t, primitive, 1 + (int)length(t, PICK(t, 3, 150)), 1, 1);
 }
+
+static trial *in_bytes(trial *t) {
+  t->first = PICK(t, KILN_INT8, KILN_UINT8), t->second = KILN_INT8;
+  return t;
+}
+
+static void make_byte_matmul(trial *t) { make_matmul(in_bytes(t)); }
+static void make_byte_conv(trial *t) { make_conv(in_bytes(t)); }
+static void make_byte_slide(trial *t) { make_slide(in_bytes(t)); }
 
 static void make_attention(trial *t) {
   kiln_shape heads = random_shape(t, (int)below(t, 3), 3);
@@ -352,25 +369,24 @@ static bool agree(kiln_dtype dtype, kiln_scalar got, kiln_scalar want, double to
   return got.f == want.f || (isnan(got.f) && isnan(want.f)) || fabs(got.f - want.f) < tolerance * (1 + fabs(want.f));
 }
 
-/* One for each instruction set, up to the best. */
+/* One for each instruction set. */
 static int open_devices(kiln_arena *arena, kiln_device **out_devices) {
-  static const char *const names[] = {"portable", "avx2", "avx512"};
-  unsetenv("KILN_CPU_ISA");
-  const kiln_isa *best = kiln_isa_choose();
-  int count = 0;
-  do {
-    setenv("KILN_CPU_ISA", names[count], 1);
-    out_devices[count] = kiln_cpu_backend.open(arena, &(kiln_device_request){.threads = THREADS});
-  } while (kiln_cpu_isa(out_devices[count++]) != best && count < (int)(sizeof names / sizeof *names));
+  const kiln_isa *isas[KILN_MOST_ISAS];
+  int count = kiln_isa_list(isas);
+  for (int i = 0; i < count; i++) {
+    setenv("KILN_CPU_ISA", isas[i]->name, 1);
+    out_devices[i] = kiln_cpu_backend.open(arena, &(kiln_device_request){.threads = THREADS});
+    assert_ptr_equal(kiln_cpu_isa(out_devices[i]), isas[i]);
+  }
   return count;
 }
 
 static void compare(kiln_arena *arena, const kiln_tactic *tactic, void (*make)(trial *), int trials, double tolerance) {
-  kiln_device *devices[3];
+  kiln_device *devices[KILN_MOST_ISAS];
   int device_count = open_devices(arena, devices);
   const char *rounds = getenv("KILN_TEST_ROUNDS");
   for (long number = 0; number < trials * (rounds ? strtol(rounds, NULL, 10) : 1); number++) {
-    trial t = {kiln_arena_create(arena), (uint64_t)number * 7919, tolerance == 0};
+    trial t = {kiln_arena_create(arena), (uint64_t)number * 7919, tolerance == 0, KILN_FLOAT32, KILN_FLOAT32};
     make(&t);
     kiln_scalar *want[KILN_MAX_ACCESSES] = {0}, *got[KILN_MAX_ACCESSES] = {0};
     int fault = run_tactic(&t, devices[0], &kiln_cpu_reference, want);
@@ -392,6 +408,9 @@ TEST(matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_matmul, 300, 0);
 TEST(convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_conv, 400, 0); }
 TEST(winograd_is_close) { compare(arena, &kiln_cpu_conv, make_three_by_three, 20, 1e-3); }
 TEST(depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_slide, 300, 0); }
+TEST(byte_matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_byte_matmul, 200, 0); }
+TEST(byte_convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_byte_conv, 300, 0); }
+TEST(byte_depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_byte_slide, 200, 0); }
 TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
 TEST(image_norms_are_close) { compare(arena, &kiln_cpu_image_norm, make_norm, 300, 1e-5); }
@@ -412,7 +431,7 @@ TEST(functions_keep_their_error_bounds) {
     memcpy(&x[i], &bits, sizeof bits);
     x[COUNT / 2 + i] = ((float)i / COUNT * 4 - 1) * (i % 2 ? 8.0F : 110.0F);
   }
-  kiln_device *devices[3];
+  kiln_device *devices[KILN_MOST_ISAS];
   for (int d = 0, device_count = open_devices(arena, devices); d < device_count; d++)
     for (int c = 0; c < KILN_COUNT(cases); c++) {
       const kiln_isa *isa = kiln_cpu_isa(devices[d]);
@@ -440,6 +459,9 @@ int main(void) {
       cmocka_unit_test(convolutions_are_exact),
       cmocka_unit_test(winograd_is_close),
       cmocka_unit_test(depthwise_convolutions_and_pools_are_exact),
+      cmocka_unit_test(byte_matmuls_are_exact),
+      cmocka_unit_test(byte_convolutions_are_exact),
+      cmocka_unit_test(byte_depthwise_convolutions_and_pools_are_exact),
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),
       cmocka_unit_test(image_norms_are_close),

@@ -10,6 +10,17 @@ INLINE floats accumulate(floats sum, floats a, floats b) {
   return sum;
 }
 
+INLINE words accumulate_pairs(words sum, words a, words b) {
+  words products;
+  __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(sum), "=&v"(products) : "v"(a), "v"(b));
+  return sum;
+}
+
+INLINE words accumulate_quads(words sum, words a, words b) {
+  __asm__ volatile(QUADS_INSTRUCTION " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  return sum;
+}
+
 enum { SQUARE = 8 };
 
 /* Loads place the halves, which leaves two rounds of shuffles, not three. */

@@ -88,6 +88,10 @@ INLINE void map_block(const kiln_block *block, int arity, lane_function function
 FLOAT_OPS(DEFINE_FLOAT_OP)
 WORD_OPS(DEFINE_WORD_OP)
 BLOCK_FUNCTION(word_to_float, 1, words, __builtin_convertvector(a, floats))
+BLOCK_FUNCTION(word_to_int8, 1, words, ((a & 0xFF) ^ 0x80) - 0x80)
+BLOCK_FUNCTION(word_to_uint8, 1, words, a & 0xFF)
+BLOCK_FUNCTION(quantize_to_int8, 2, floats, quantized(round_even(a) + b, splat(INT8_MIN), splat(INT8_MAX), (words){0}))
+BLOCK_FUNCTION(quantize_to_uint8, 2, floats, quantized(round_even(a) + b, splat(0), splat(UINT8_MAX), (words){0}))
 
 #define LIST_FLOAT_OP(op, arity, formula) [KILN_OP_##op] = float_##op,
 #define LIST_WORD_OP(op, arity, formula) [KILN_OP_##op] = word_##op,

@@ -84,9 +84,9 @@ INLINE void store_piece(const floats *held, kiln_link_kind kind, const kiln_plac
 static void call_function(const kiln_chain *chain, const kiln_link *link, int64_t count) {
   kiln_block block = {1, count, corner_of(&chain->places[link->place], (piece){0})};
   for (int k = 0; k < 3; k++)
-    block.in[k] =
-        (kiln_block_operand){corner_of(&chain->places[link->arguments[k]], (piece){0}), 0, link->column_masks[k]};
-  link->function(&block);
+    block.in[k] = (kiln_block_operand){corner_of(&chain->places[link->as.call.arguments[k]], (piece){0}), 0,
+                                       link->as.call.column_masks[k]};
+  link->as.call.function(&block);
 }
 
 #define LINK_WITH_FORMS(kind)                                                                  \
@@ -113,9 +113,13 @@ INLINE void follow_piece(const kiln_chain *chain, piece p) {
     case KILN_LINK_LOAD_UINT8: link_operand(held, KILN_LINK_LOAD_UINT8, KILN_FORM_MATRIX, place, p); break;
     case KILN_LINK_STORE: store_piece(held, KILN_LINK_STORE, place, p); break;
     case KILN_LINK_STORE_BYTES: store_piece(held, KILN_LINK_STORE_BYTES, place, p); break;
-    case KILN_LINK_ROUND: EACH_HELD(p) held[i] = round_even(held[i]); break;
     case KILN_LINK_TO_FLOAT: EACH_HELD(p) held[i] = __builtin_convertvector((words)held[i], floats); break;
-    case KILN_LINK_TO_WORD: EACH_HELD(p) held[i] = (floats)truncated(held[i]); break;
+    case KILN_LINK_QUANTIZE: {
+      floats lowest = splat(link->as.quantize.lowest), highest = splat(link->as.quantize.highest);
+      words zero_point = (words)splat_word(&link->as.quantize.zero_point);
+      EACH_HELD(p) held[i] = (floats)quantized(held[i], lowest, highest, zero_point);
+      break;
+    }
     case KILN_LINK_KEEP: {
       floats *kept = (floats *)corner_of(place, (piece){0});
       EACH_HELD(p) store(kept + i, held[i]);

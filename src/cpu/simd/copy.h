@@ -1,4 +1,4 @@
-/* Copies between strided matrices of four-byte elements. */
+/* Copies between strided matrices of four-byte elements, and between those and bytes. */
 #pragma once
 
 #include "cpu/simd/vector.h"
@@ -39,6 +39,20 @@ INLINE void copy_words(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t c
   }
 }
 
+/* From a few planes to dense pixels, as when an image's channels are moved last. */
+INLINE void interleave(kiln_matrix to, kiln_matrix from, int64_t rows, int planes) {
+  for (int64_t done = 0; done < rows; done += LANES) {
+    int64_t row = KILN_MIN(done, rows - LANES);
+    UNROLLED for (int part = 0; part < planes; part++) {
+      words position = lane_numbers() + part * LANES;
+      floats pixels = permute(load(word_at(from, row, 0)), position / planes);
+      UNROLLED for (int plane = 1; plane < planes; plane++) pixels =
+          choose(position % planes == plane, permute(load(word_at(from, row, plane)), position / planes), pixels);
+      store(word_at(to, row, 0) + (int64_t)part * LANES, pixels);
+    }
+  }
+}
+
 static void copy_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns) {
   if (to.column_step != 1 && to.row_step == 1) {
     int64_t length = rows;
@@ -48,6 +62,8 @@ static void copy_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t 
   if (along && columns >= LANES && from.column_step == 1) copy_vectors(to, from, rows, columns, false);
   else if (along && columns >= LANES && from.column_step == 0) copy_vectors(to, from, rows, columns, true);
   else if (along && from.row_step == 1 && rows >= SQUARE && columns >= SQUARE) copy_squares(to, from, rows, columns);
+  else if (along && from.row_step == 1 && rows >= LANES && columns == 3 && to.row_step == 3)
+    interleave(to, from, rows, 3);
   else if (columns < SQUARE && rows > columns) copy_words(flipped(to), flipped(from), columns, rows);
   else copy_words(to, from, rows, columns);
 }
@@ -60,4 +76,49 @@ static void gather_rows(kiln_matrix to, const void *from, const int64_t *offsets
     for (; at + LANES <= columns; at += LANES) store(out + at, load(in + at));
     if (at < columns) store_first(out + at, load_first(in + at, columns - at), columns - at);
   }
+}
+
+/* ---- Bytes */
+
+INLINE void widen_rows(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns, bool is_signed) {
+  for (int64_t row = 0; row < rows; row++) {
+    loose_word *out = word_at(to, row, 0);
+    const char *in = (const char *)from.data + row * from.row_step;
+    int64_t at = 0;
+    for (; at + LANES <= columns; at += LANES) store(out + at, (floats)load_bytes(in + at, LANES, is_signed));
+    if (at < columns) store_first(out + at, (floats)load_bytes(in + at, columns - at, is_signed), columns - at);
+  }
+}
+
+static void widen_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns, bool is_signed) {
+  if (is_signed) widen_rows(to, from, rows, columns, true);
+  else widen_rows(to, from, rows, columns, false);
+}
+
+static void narrow_matrix(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; row++) {
+    char *out = (char *)to.data + row * to.row_step;
+    const loose_word *in = word_at(from, row, 0);
+    int64_t at = 0;
+    for (; at + LANES <= columns; at += LANES) store_bytes(out + at, (words)load(in + at), LANES);
+    if (at < columns) store_bytes(out + at, (words)load_first(in + at, columns - at), columns - at);
+  }
+}
+
+static void convert_bytes(void *to, kiln_dtype to_dtype, const void *from, kiln_dtype from_dtype, int64_t count) {
+  const uint8_t *in = from;
+  int64_t at = 0;
+  if (to_dtype == KILN_INT16) {
+    int16_t *out = to;
+    int32_t kept = from_dtype == KILN_INT8 ? -1 : 0x00FF00FF;
+    for (int64_t each = sizeof(floats) / 2; at + each <= count; at += each)
+      store(out + at, (floats)(load_pairs(in + at) & kept));
+    for (; at < count; at++) out[at] = (int16_t)((int8_t)in[at] & kept);
+    return;
+  }
+  uint8_t *out = to;
+  uint32_t flip = to_dtype == from_dtype ? 0 : 0x80808080;
+  for (int64_t each = sizeof(floats); at + each <= count; at += each)
+    store(out + at, (floats)((unsigned_words)load(in + at) ^ flip));
+  for (; at < count; at++) out[at] = (uint8_t)(in[at] ^ flip);
 }

@@ -63,11 +63,8 @@ INLINE floats fold(kiln_reduction how, term kind, strip in, floats shift) {
 
 /* Every lane gets the fold of all lanes. */
 INLINE floats fold_lanes(kiln_reduction how, floats x) {
-  UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) {
-    float swapped[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = x[i ^ distance];
-    x = combine(how, x, load(swapped));
-  }
+  UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) x =
+      combine(how, x, permute(x, lane_numbers() ^ distance));
   return x;
 }
 

@@ -1,57 +1,91 @@
-/* Depthwise convolution and pooling. Lanes are channels, and a tile of pixels and vectors stays in registers. */
+/* Depthwise convolution and pooling. Lanes are channels, and a tile of pixels stays in registers. Where the taps along
+ * a line are neighbours, each input is loaded once for all the pixels that use it. */
 #pragma once
 
 #include "cpu/simd/vector.h"
 
-enum { SLIDE_PIXELS = 4, SLIDE_VECTORS = 4 };
+/* With seven weights and an input, they fill 16 registers. */
+enum { SLIDE_PIXELS = 7 };
 
-/* `lanes` is below LANES only in a tile of one vector. */
-INLINE void slide_tile(kiln_slide_kind kind, const kiln_slide *slide, int64_t pixel, int64_t channel, int pixels,
-                       int vectors, int64_t lanes) {
-  floats results[SLIDE_PIXELS][SLIDE_VECTORS];
-  UNROLLED for (int p = 0; p < pixels; p++) {
-    UNROLLED for (int v = 0; v < vectors; v++) results[p][v] = splat(kind == KILN_SLIDE_MAXIMUM ? -INFINITY : 0);
-  }
-  int64_t step = slide->pixel_step, first = pixel * step + channel;
+/* What is constant in a copy of the loop. `stride` matters only if `across` exceeds 1. */
+typedef struct {
+  kiln_slide_kind kind;
+  kiln_dtype dtype;
+  int pixels, across, stride;
+} slide_shape;
+
+INLINE floats slide_input(slide_shape s, const char *at, int64_t lanes) {
+  if (s.dtype == KILN_FLOAT32) return lanes < LANES ? load_first(at, lanes) : load(at);
+  return __builtin_convertvector(load_bytes(at, lanes, s.dtype == KILN_INT8), floats);
+}
+
+INLINE floats slide_tap(slide_shape s, floats result, floats x, floats weight) {
+  if (s.kind == KILN_SLIDE_MAXIMUM) return s.dtype == KILN_FLOAT32 ? maximum(x, result) : greater_of(x, result);
+  return s.kind == KILN_SLIDE_SUM ? result + x : accumulate(result, x, weight);
+}
+
+INLINE void slide_tile(slide_shape s, const kiln_slide *slide, int64_t pixel, int64_t channel, int64_t lanes) {
+  float lowest = s.dtype == KILN_INT8 ? INT8_MIN : s.dtype == KILN_UINT8 ? 0 : -INFINITY;
+  floats results[SLIDE_PIXELS], weights[SLIDE_PIXELS] = {0};
+  UNROLLED for (int p = 0; p < s.pixels; p++) results[p] = splat(s.kind == KILN_SLIDE_MAXIMUM ? lowest : 0);
+  int64_t bytes = s.dtype == KILN_FLOAT32 ? sizeof(float) : 1, step = s.across > 1 ? 1 : slide->stride;
+  int64_t distance = step * slide->pitch * bytes, stride = s.across > 1 ? s.stride : 1;
+  uint64_t length = (uint64_t)slide->length;
   for (const kiln_tap *tap = slide->taps; tap < slide->taps + slide->tap_count; tap++) {
-    const float *input = slide->input + (first + tap->input);
-    UNROLLED for (int v = 0; v < vectors; v++) {
-      floats weight = kind == KILN_SLIDE_WEIGHTED ? load(slide->weights + channel + tap->weight + v * LANES)
-                                                  : splat(kind == KILN_SLIDE_SCALED ? slide->weights[tap->weight] : 1);
-      UNROLLED for (int p = 0; p < pixels; p++) {
-        const float *at = input + p * step + v * LANES;
-        floats x = lanes < LANES ? load_first(at, lanes) : load(at);
-        results[p][v] = kind == KILN_SLIDE_MAXIMUM ? maximum(x, results[p][v]) : multiply_add(x, weight, results[p][v]);
+    if (s.kind == KILN_SLIDE_SCALED) weights[0] = splat(slide->weights[tap->weight]);
+    UNROLLED for (int t = 0; t < s.across; t++) {
+      if (s.kind == KILN_SLIDE_WEIGHTED)
+        weights[t] = load(slide->weights + tap->weight + t * slide->weight_pitch + channel);
+    }
+    int64_t x = tap->x + pixel * slide->stride, offset = (tap->line + x * slide->pitch + channel) * bytes;
+    UNROLLED for (int i = 0; i < (s.pixels - 1) * stride + s.across; i++, x += step, offset += distance) {
+      if (__builtin_expect((uint64_t)x >= length, 0)) continue;
+      floats input = slide_input(s, slide->input + offset, lanes);
+      UNROLLED for (int p = 0; p < s.pixels; p++) {
+        int64_t t = i - p * stride;
+        if (t >= 0 && t < s.across) results[p] = slide_tap(s, results[p], input, weights[t]);
       }
     }
   }
-  int64_t pitch = slide->out_pitch;
-  float *out = slide->out + pixel * pitch + channel;
-  UNROLLED for (int p = 0; p < pixels; p++) {
-    UNROLLED for (int v = 0; v < vectors; v++) store(out + p * pitch + v * LANES, results[p][v]);
+  float *out = slide->out + pixel * slide->out_pitch + channel;
+  UNROLLED for (int p = 0; p < s.pixels; p++, out += slide->out_pitch) {
+    if (p < slide->pixels - pixel) store(out, s.dtype == KILN_FLOAT32 ? results[p] : (floats)nearest(results[p]));
   }
 }
 
-INLINE void slide_channels(kiln_slide_kind kind, const kiln_slide *slide, int64_t pixel, int pixels, int vectors) {
-  int64_t channel = 0, channels = slide->channels, width = (int64_t)vectors * LANES;
-  for (; channel + width <= channels; channel += width) slide_tile(kind, slide, pixel, channel, pixels, vectors, LANES);
-  for (; channel + LANES <= channels; channel += LANES) slide_tile(kind, slide, pixel, channel, pixels, 1, LANES);
-  if (channel < channels) slide_tile(kind, slide, pixel, channel, pixels, 1, channels - channel);
-}
-
-INLINE void slide_pixels(kiln_slide_kind kind, const kiln_slide *slide) {
-  int64_t pixel = 0;
-  for (; pixel + SLIDE_PIXELS <= slide->pixels; pixel += SLIDE_PIXELS)
-    slide_channels(kind, slide, pixel, SLIDE_PIXELS, 2);
-  for (; pixel + 2 <= slide->pixels; pixel += 2) slide_channels(kind, slide, pixel, 2, SLIDE_VECTORS);
-  if (pixel < slide->pixels) slide_channels(kind, slide, pixel, 1, SLIDE_VECTORS);
-}
-
-static void slide_window(kiln_slide_kind kind, const kiln_slide *slide) {
-  switch (kind) {
-  case KILN_SLIDE_WEIGHTED: slide_pixels(KILN_SLIDE_WEIGHTED, slide); break;
-  case KILN_SLIDE_SCALED: slide_pixels(KILN_SLIDE_SCALED, slide); break;
-  case KILN_SLIDE_SUM: slide_pixels(KILN_SLIDE_SUM, slide); break;
-  case KILN_SLIDE_MAXIMUM: slide_pixels(KILN_SLIDE_MAXIMUM, slide); break;
+/* Where it can, the last vector of channels overlaps the one before it, in place of a tail. */
+INLINE void slide_tiles(slide_shape s, const kiln_slide *given) {
+  kiln_slide slide = *given;
+  for (int64_t pixel = 0; pixel < slide.pixels; pixel += s.pixels) {
+    if (s.across == 1 && slide.channels < LANES) slide_tile(s, &slide, pixel, 0, slide.channels);
+    else
+      for (int64_t channel = 0; channel < slide.channels; channel += LANES)
+        slide_tile(s, &slide, pixel, KILN_MIN(channel, slide.channels - LANES), LANES);
   }
+}
+
+INLINE void slide_taps(kiln_slide_kind kind, kiln_dtype dtype, const kiln_slide *slide) {
+  if (slide->pixels == 1) slide_tiles((slide_shape){kind, dtype, 1, 1}, slide);
+  else slide_tiles((slide_shape){kind, dtype, SLIDE_PIXELS, 1}, slide);
+}
+
+INLINE void slide_across(kiln_dtype dtype, int across, const kiln_slide *slide) {
+  if (slide->stride == 1) slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 1}, slide);
+  else slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 2}, slide);
+}
+
+INLINE void slide_over(kiln_dtype dtype, const kiln_slide *slide) {
+  if (slide->across == 3) slide_across(dtype, 3, slide);
+  else if (slide->across == 5) slide_across(dtype, 5, slide);
+  else if (slide->across == 7) slide_across(dtype, 7, slide);
+  else if (slide->kind == KILN_SLIDE_WEIGHTED) slide_taps(KILN_SLIDE_WEIGHTED, dtype, slide);
+  else if (slide->kind == KILN_SLIDE_SCALED) slide_tiles((slide_shape){KILN_SLIDE_SCALED, dtype, 1, 1}, slide);
+  else if (slide->kind == KILN_SLIDE_SUM && dtype == KILN_FLOAT32) slide_taps(KILN_SLIDE_SUM, dtype, slide);
+  else slide_taps(KILN_SLIDE_MAXIMUM, dtype, slide);
+}
+
+static void slide_window(const kiln_slide *slide) {
+  if (slide->dtype == KILN_FLOAT32) slide_over(KILN_FLOAT32, slide);
+  else if (slide->dtype == KILN_INT8) slide_over(KILN_INT8, slide);
+  else slide_over(KILN_UINT8, slide);
 }

@@ -30,7 +30,7 @@ INLINE floats multiply_add(floats a, floats b, floats c);
 /* The same, in the register that `sum` has. Left to choose, GCC moves and spills the sums of a tile. */
 INLINE floats accumulate(floats sum, floats a, floats b);
 INLINE floats choose(words mask, floats a, floats b);
-/* Both give `b` if either is NaN. */
+/* Both give NaN if `b` is NaN. If only `a` is, they may give either. */
 INLINE floats greater_of(floats a, floats b);
 INLINE floats lesser_of(floats a, floats b);
 INLINE floats square_root(floats x);
@@ -39,8 +39,19 @@ INLINE floats round_even(floats x);
 /* Only 1 to LANES elements are touched. The other lanes load as 0. */
 INLINE floats load_first(const void *from, int64_t count);
 INLINE void store_first(void *to, floats x, int64_t count);
-/* Toward zero, for a number in range. NaN gives 0 or the lowest word. */
-INLINE words truncated(floats x);
+/* To even, for a number in range. NaN gives any word. */
+INLINE words nearest(floats x);
+/* Lane i gets x[lanes[i]]. */
+INLINE floats permute(floats x, words lanes);
+/* Two int8 for each lane, which become its two int16. */
+INLINE words load_pairs(const void *from);
+/* Adds the products of those int16, without saturating. */
+INLINE words accumulate_pairs(words sum, words a, words b);
+#ifdef QUADS_NAME
+/* The same for the four bytes of a lane, which in `a` are QUADS_FIRST, and in `b` int8. Only the ISA called QUADS_NAME
+ * uses it. */
+INLINE words accumulate_quads(words sum, words a, words b);
+#endif
 /* One byte for each of 1 to LANES lanes. Without MASKS_BYTES, an isa_*.c defines them for whole vectors alone. */
 INLINE words load_bytes(const void *from, int64_t count, bool is_signed);
 INLINE void store_bytes(void *to, words x, int64_t count);
@@ -71,10 +82,12 @@ INLINE void store_bytes(void *to, words x, int64_t count) {
 }
 #endif
 
-INLINE words first_lanes(int64_t count) {
+INLINE words lane_numbers(void) {
   static const int32_t numbers[KILN_MOST_LANES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return (words)load(numbers) < (int32_t)count;
+  return (words)load(numbers);
 }
+
+INLINE words first_lanes(int64_t count) { return lane_numbers() < (int32_t)count; }
 
 INLINE floats zero_where(words mask, floats x) { return (floats)(~mask & (words)x); }
 INLINE floats magnitude(floats x) { return (floats)((words)x & INT32_MAX); }
@@ -86,3 +99,8 @@ INLINE floats with_sign_of(floats x, floats positive) { return (floats)((words)p
 INLINE words is_nan(floats x) { return x != x; } // NOLINT(misc-redundant-expression)
 INLINE floats maximum(floats a, floats b) { return (floats)((words)greater_of(a, b) | is_nan(a)); }
 INLINE floats minimum(floats a, floats b) { return (floats)((words)lesser_of(a, b) | is_nan(a)); }
+
+/* KILN_OP_QUANTIZE to an integer. The bounds are those of its type, less the zero point. */
+INLINE words quantized(floats x, floats lowest, floats highest, words zero_point) {
+  return (nearest(lesser_of(highest, greater_of(lowest, x))) + zero_point) & ~is_nan(x);
+}
