@@ -109,6 +109,16 @@ static PyObject *engine_profile_input(PyObject *Py_UNUSED(module), PyObject *arg
   return failed(kiln_engine_profile_input(engine, profile, index, bound, &corner)) ? NULL : tensor_to_tuple(&corner);
 }
 
+static PyObject *engine_export_dla(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_engine *engine;
+  const char *folder;
+  if (!PyArg_ParseTuple(args, "O&y", to_engine, &engine, &folder)) return NULL;
+  char *text = NULL;
+  kiln_status status;
+  WITHOUT_GIL(status = kiln_engine_export_dla(engine, folder, KILN_FORMAT_TEXT, &text));
+  return text_unless_failed(status, text);
+}
+
 static PyObject *engine_describe(PyObject *Py_UNUSED(module), PyObject *args) {
   kiln_engine *engine;
   int format;
@@ -174,6 +184,7 @@ PyMethodDef engine_functions[] = {
     {"engine_input", engine_input, METH_VARARGS},
     {"engine_output", engine_output, METH_VARARGS},
     {"engine_profile_input", engine_profile_input, METH_VARARGS},
+    {"engine_export_dla", engine_export_dla, METH_VARARGS},
     {"engine_describe", engine_describe, METH_VARARGS},
     {"engine_guard", engine_guard, METH_VARARGS},
     {"buffer_create", buffer_create, METH_VARARGS},

@@ -163,6 +163,10 @@ class Engine:
         """Inputs, outputs, profiles, memory and every fused group, as `kiln inspect` prints them."""
         return _native.engine_describe(self._handle, choice("format", format, Format))
 
+    def export_dla(self, folder: Path) -> str:
+        """For an engine built for DLA: writes what NVIDIA's compiler needs, which is not a loadable, and reports it."""
+        return _native.engine_export_dla(self._handle, os.fsencode(folder))
+
     def verify(
         self,
         samples: Samples,

@@ -14,7 +14,7 @@ static bool is_constant_node(const kiln_draft *d, const kiln_node *node) {
  * quantizer, unless that clips or shifts it. */
 static const char *weight_before(const kiln_draft *d, const kiln_node *node) {
   const kiln_node *q = kiln_node_is(node, "DequantizeLinear") ? kiln_draft_producer(d, node->inputs.at[0]) : NULL;
-  if (!kiln_node_is(q, "QuantizeLinear") || kiln_draft_port(d, q->outputs.at[0])->dtype != KILN_INT8) return NULL;
+  if (!q || !kiln_node_is(q, "QuantizeLinear") || kiln_draft_port(d, q->outputs.at[0])->dtype != KILN_INT8) return NULL;
   const char *name = q->inputs.at[0];
   const kiln_port *weight = kiln_draft_port(d, name);
   if (kiln_draft_producer(d, name) || weight->dtype != kiln_draft_port(d, node->outputs.at[0])->dtype) return NULL;

@@ -40,8 +40,8 @@ static inline const kiln_dla_layer *kiln_dla_layer_of(const kiln_dla_plan *plan,
 
 /* ---- settings.c */
 
-/* The one shape of each input. */
-const kiln_tensor *kiln_dla_input_types(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);
+/* A copy of the model whose inputs have the one shape that the recipe gives them. */
+kiln_model *kiln_dla_fix_shapes(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);
 
 /* ---- arithmetic.c */
 

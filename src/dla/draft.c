@@ -144,11 +144,8 @@ static void name_nodes(kiln_arena *arena, kiln_model *model) {
   }
 }
 
-kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, const kiln_tensor *inputs) {
+kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, kiln_model *copy) {
   kiln_draft d = {arena, .opset = kiln_opset_version(&model->opsets, ""), .scales = kiln_calibration_copy(arena, NULL)};
-  kiln_model *copy = kiln_model_copy(arena, model);
-  for (int i = 0; i < copy->graph.inputs.count; i++)
-    copy->graph.inputs.at[i] = kiln_port_for(copy->graph.inputs.at[i].name, &inputs[i]);
   name_nodes(arena, copy);
   kiln_node_list sources = {0};
   KILN_EACH(node, model->graph.nodes) KILN_PUSH(arena, sources, node);

@@ -30,8 +30,8 @@ typedef struct {
   kiln_table fixed; /* names that must stay: the outputs, and what subgraphs read */
 } kiln_draft;
 
-/* The inputs of the model get the shapes of `inputs`. */
-kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, const kiln_tensor *inputs);
+/* It takes over `copy`, which has the nodes of `model` and inputs of fixed shapes. */
+kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, kiln_model *copy);
 
 /* ---- Looking */
 

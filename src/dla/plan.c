@@ -201,9 +201,7 @@ const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *m
   kiln_dla_plan *plan = KILN_NEW(arena, kiln_dla_plan, 1);
   *plan = (kiln_dla_plan){model, recipe};
   kiln_progress(&options->reporter, "Checking for DLA", 0, 1);
-  kiln_arena *scratch = kiln_arena_create(arena);
-  plan->draft = kiln_draft_create(arena, model, kiln_dla_input_types(scratch, model, recipe));
-  kiln_arena_destroy(scratch);
+  plan->draft = kiln_draft_create(arena, model, kiln_dla_fix_shapes(arena, model, recipe));
   kiln_draft *d = &plan->draft;
   kiln_dla_fold_constants(d);
   kiln_dla_remove_quantizers(d, recipe->quantizes ? recipe->scales : NULL);

@@ -13,7 +13,7 @@ static bool same_numbers(const kiln_draft *d, const char *first, const char *sec
 /* The quantizer that `node` undoes, if the two can become a scale. */
 static const kiln_node *partner_of(const kiln_draft *d, const kiln_node *node) {
   const kiln_node *q = kiln_node_is(node, "DequantizeLinear") ? kiln_draft_producer(d, node->inputs.at[0]) : NULL;
-  if (!kiln_node_is(q, "QuantizeLinear")) return NULL;
+  if (!q || !kiln_node_is(q, "QuantizeLinear")) return NULL;
   kiln_dtype codes = kiln_draft_port(d, q->outputs.at[0])->dtype;
   bool undoes = same_numbers(d, q->inputs.at[1], node->inputs.at[1]) &&
                 same_numbers(d, kiln_operand(q, 2), kiln_operand(node, 2)) &&

@@ -126,7 +126,7 @@ void kiln_dla_infer_scales(kiln_draft *d) {
   for (int before = -1; d->scales->entries.count && before != d->inferred_scales;) {
     before = d->inferred_scales;
     KILN_EACH(node, graph->nodes) infer_from_producer(d, node);
-    for (int n = graph->nodes.count - 1; n >= 0; n--)
+    for (int n = graph->nodes.count - 1; graph->nodes.at && n >= 0; n--)
       KILN_EACH(name, graph->nodes.at[n].outputs) infer_from_readers(d, *name);
     KILN_EACH(input, graph->inputs) infer_from_readers(d, input->name);
   }
