@@ -280,6 +280,41 @@ def test_refitting_and_verifying(tmp_path):
     assert engine.verify(IMAGES) and not engine.verify(IMAGES, tolerance=1e-5)
 
 
+@pytest.mark.parametrize(("chip", "width"), [("orin", 32), ("xavier", 24)])
+def test_io_formats_wrap_the_software_model(target, tmp_path, chip, width):
+    x = Random(0).floats(2, 3, 4, 20)
+    body = rounded("x", "a", "s") + "c = Conv(a, w) " + rounded("c", "b", "s") + "y = Tanh(b)"
+    made = model(("batch", 3, 4, 20), body, w=Random(1).conv(5, 3, 1, 1), s=f32(0.03), zero=ZERO)
+    options = {"dla": chip, "dims": {"batch": 2}}
+    build(made, target, input_formats="int8:dla_hwc4", output_formats="fp16:chw16", **options).save(tmp_path / "m.kiln")
+    engine, packed = tensorkiln.load(tmp_path / "m.kiln"), np.zeros((2, 4, width, 4), np.int8)
+    packed[:, :, :20, :3] = steps(x, f32(0.03)).transpose(0, 2, 3, 1)
+    assert placement(engine) == {"c": "int8", "y": "fp16"}
+    got, want = engine.run({"x": packed})["y"], build(made, target, **options).run({"x": x})["y"]
+    np.testing.assert_array_equal(got[:, 0, :, :, :5].transpose(0, 3, 1, 2), want)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"input_formats": "fp16:hwc8"}, "input 'x' is fp16:hwc8, but DLA cannot read that"),
+        ({"output_formats": "fp16:chw32"}, "output 'y' is fp16:chw32, but DLA cannot write that"),
+        ({"input_formats": "fp16:dla_hwc4"}, "its convolution 'a_c' runs in int8"),
+        ({"input_formats": "int8:dla_hwc4", "layer_precisions": {"a_c": "fp16"}}, "'a_c' runs in fp16"),
+    ],
+)
+def test_other_io_formats_need_the_gpu(options, words):
+    with pytest.raises(tensorkiln.Error, match=words):
+        build(quantized_detector(), **options)
+    assert plan(build(quantized_detector(), gpu_fallback=True, **options))["regions"] == 1
+
+
+def test_ports_without_a_format_get_dlas_own_on_the_board(tmp_path):
+    report = build(quantized_detector()).export_dla(tmp_path)
+    assert "--inputIOFormats=int8:chw32 --outputIOFormats=fp16:chw16" in report
+    assert "x: int8:chw32, in steps of 0.031496" in report
+
+
 # ---- For NVIDIA's compiler
 
 STANDALONE = ["--target=dla", "--buildDLAStandalone", "--int8", "--fp16"]
@@ -288,6 +323,8 @@ STANDALONE = ["--target=dla", "--buildDLAStandalone", "--int8", "--fp16"]
 def test_standalone_writes_what_trtexec_needs(kiln, tmp_path):
     onnx.save(quantized_detector(), tmp_path / "m.onnx")
     flags = [*STANDALONE, "--precisionConstraints=prefer", "--layerPrecisions=c_c:fp16", "-o", tmp_path / "out"]
+    formats = ["--inputIOFormats=int8:dla_hwc4", "--outputIOFormats=fp16:chw16"]
+    flags += formats
     said = kiln("build", tmp_path / "m.onnx", *flags).stdout
     assert "not a DLA loadable, and nothing here was run on a DLA" in said
     assert (tmp_path / "out" / "README.txt").read_text() in said
@@ -307,7 +344,7 @@ def test_standalone_writes_what_trtexec_needs(kiln, tmp_path):
     environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     words = subprocess.check_output(["sh", tmp_path / "out" / "trtexec.sh"], env=environment, text=True).split()
     wanted = ["--onnx=model_noqdq.onnx", "--calib=calibration.cache", "--layerPrecisions=c_c:fp16,y:fp16"]
-    assert set(words) >= {*wanted, "--useDLACore=0", *STANDALONE[1:]}
+    assert set(words) >= {*wanted, *formats, "--useDLACore=0", *STANDALONE[1:]}
 
 
 def test_the_written_files_build_the_same_engine(kiln, tmp_path):

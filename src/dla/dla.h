@@ -17,7 +17,7 @@ typedef struct {
 } kiln_dla_layer;
 
 typedef struct kiln_dla_plan {
-  const kiln_model *source;
+  const kiln_model *source; /* without IO formats */
   const kiln_recipe *recipe;
   kiln_draft draft;
   KILN_LIST(kiln_dla_layer) layers; /* one for each node of the draft */
@@ -42,6 +42,15 @@ static inline const kiln_dla_layer *kiln_dla_layer_of(const kiln_dla_plan *plan,
 
 /* A copy of the model whose inputs have the one shape that the recipe gives them. */
 kiln_model *kiln_dla_fix_shapes(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);
+
+/* ---- ports.c */
+
+/* The type and layout of an input or output on the board: as given, or else DLA's own if no GPU may reformat it. */
+kiln_port_format kiln_dla_port_format(const kiln_dla_plan *plan, kiln_io_side side, const char *name);
+/* Adds to the plan's problems. */
+void kiln_dla_check_ports(kiln_dla_plan *plan, const kiln_reporter *reporter);
+/* A model with the draft's ports, in the recipe's IO formats. */
+const kiln_model *kiln_dla_wrap(kiln_arena *arena, const kiln_dla_plan *plan, const kiln_model *model);
 
 /* ---- arithmetic.c */
 

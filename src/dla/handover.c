@@ -5,6 +5,7 @@
 #include "dla/dla.h"
 #include "dla/limits.h"
 #include "engine/engine.h"
+#include "formats/format.h"
 #include "onnx/folder.h"
 
 #define MODEL_STEM "model_noqdq"
@@ -22,6 +23,7 @@ typedef struct {
   kiln_model *model;
   kiln_calibration *scales;
   kiln_text precisions, devices; /* trtexec's lists */
+  kiln_text formats[2], ports;   /* for each side, trtexec's list; and all that in words */
   bool has_int8, has_fp16;
 } handover;
 
@@ -48,6 +50,18 @@ static void list_layer(kiln_text *list, const kiln_dla_layer *layer, const char 
   kiln_print(list, "%s%s:%s", list->length ? "," : "", layer->node->name, value);
 }
 
+static void list_port(handover *h, kiln_io_side side, const char *name) {
+  kiln_port_format format = kiln_dla_port_format(h->plan, side, name);
+  const char *spelled = kiln_format_string(h->arena, &format);
+  kiln_print(&h->formats[side], "%s%s", h->formats[side].length ? "," : "", spelled);
+  kiln_print(&h->ports, "  %-6s %s: %s", kiln_side_name(side), name, spelled);
+  float scale = kiln_scale_of(h->scales, name);
+  if (format.dtype == KILN_INT8 && scale != 0) kiln_print(&h->ports, ", in steps of %.9g", scale);
+  kiln_print(&h->ports, "\n");
+  h->has_int8 |= format.dtype == KILN_INT8;
+  h->has_fp16 |= format.dtype == KILN_FLOAT16;
+}
+
 static void gather(handover *h) {
   const kiln_draft *d = &h->plan->draft;
   kiln_composer c = kiln_compose(h->arena, d->model);
@@ -69,6 +83,8 @@ static void gather(handover *h) {
   }
   h->model = kiln_model_prune(h->arena, h->model);
   h->scales = kiln_scales_within(h->arena, d->scales, h->model);
+  KILN_EACH(input, h->model->graph.inputs) list_port(h, KILN_SIDE_INPUT, input->name);
+  KILN_EACH(output, h->model->graph.outputs) list_port(h, KILN_SIDE_OUTPUT, output->name);
 }
 
 /* In single quotes, for a POSIX shell. */
@@ -91,6 +107,8 @@ static const char *trtexec_line(const handover *h) {
   if (h->has_int8) kiln_print(&text, " --int8 --calib=" CACHE_FILE);
   if (h->has_int8 && h->precisions.length)
     kiln_print(&text, " --precisionConstraints=prefer --layerPrecisions=\"$(cat " PRECISIONS_FILE ")\"");
+  if (h->formats[KILN_SIDE_INPUT].length) kiln_print(&text, " --inputIOFormats=%s", h->formats[KILN_SIDE_INPUT].data);
+  kiln_print(&text, " --outputIOFormats=%s", h->formats[KILN_SIDE_OUTPUT].data);
   if (h->devices.length) print_quoted(&text, "--layerDeviceTypes", h->devices.data);
   return kiln_text_string(&text);
 }
@@ -106,8 +124,8 @@ static const char *in_words(const handover *h, const char *line) {
                       "  " CACHE_FILE "     %d scales\n"
                       "  " PRECISIONS_FILE "  the layers that stay in FP16 among INT8 ones\n"
                       "  " SCRIPT_FILE "            the command below, for TensorRT 8.6 to 10.7 on the board\n\n"
-                      "  %s\n\n%s\n",
-                      kiln_dla_summary(h->arena, h->plan), h->scales->entries.count, line, caveat);
+                      "  %s\n\n%s\n%s\n",
+                      kiln_dla_summary(h->arena, h->plan), h->scales->entries.count, line, h->ports.data, caveat);
 }
 
 typedef struct {
@@ -122,7 +140,12 @@ static void hand_over(kiln_arena *arena, void *user) {
   if (r->engine->stripped) kiln_engine_check_runnable(arena, r->engine);
   if (!r->engine->dla)
     kiln_raise(KILN_INVALID_ARGUMENT, "the engine was not built for DLA; build it with --target=dla");
-  handover h = {arena, r->engine->dla, .precisions.arena = arena, .devices.arena = arena};
+  handover h = {arena,
+                r->engine->dla,
+                .precisions.arena = arena,
+                .devices.arena = arena,
+                .formats = {{arena}, {arena}},
+                .ports.arena = arena};
   gather(&h);
   const char *line = trtexec_line(&h), *words = in_words(&h, line);
   if (mkdir(r->folder, 0777) != 0 && errno != EEXIST)
@@ -147,7 +170,7 @@ static void hand_over(kiln_arena *arena, void *user) {
     kiln_dla_describe(&text, h.plan, true);
     kiln_print(&text, "}\n");
   } else {
-    kiln_print(&text, "Wrote what NVIDIA's compiler needs into %s. %s", r->folder, words);
+    kiln_print(&text, "Wrote what NVIDIA's compiler needs into %s\n%s", r->folder, words);
   }
   *r->report = kiln_text_export(&text);
 }

@@ -4,6 +4,7 @@
 #include "dla/dla.h"
 #include "dla/limits.h"
 #include "engine/constraints.h"
+#include "formats/format.h"
 #include "quantize/quantize.h"
 
 typedef struct {
@@ -199,6 +200,7 @@ static void share_scales(kiln_dla_plan *plan) {
 const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *model, const kiln_options *options) {
   const kiln_recipe *recipe = &options->recipe;
   kiln_dla_plan *plan = KILN_NEW(arena, kiln_dla_plan, 1);
+  model = kiln_formats_unwrap(arena, model, recipe);
   *plan = (kiln_dla_plan){model, recipe};
   kiln_progress(&options->reporter, "Checking for DLA", 0, 1);
   plan->draft = kiln_draft_create(arena, model, kiln_dla_fix_shapes(arena, model, recipe));
@@ -207,6 +209,9 @@ const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *m
   kiln_dla_remove_quantizers(d, recipe->quantizes ? recipe->scales : NULL);
   bool int8 = recipe->quantization || (d->removed_quantizers && d->scales->entries.count);
   if (recipe->invents_scales) invent_scales(d, recipe);
+  KILN_EACH(format, recipe->formats)
+    if (format->dtype == KILN_INT8 && kiln_format_is_scaled(format))
+      kiln_calibration_put(d->scales, format->name, format->scale);
   kiln_dla_infer_scales(d); /* while activations such as HardSwish are still whole */
   kiln_dla_rewrite(d);
   kiln_dla_infer_scales(d);
@@ -224,6 +229,7 @@ const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *m
   keep_conditions_inside(&p);
   place(&p);
   share_scales(plan);
+  kiln_dla_check_ports(plan, &options->reporter);
 
   bool refused = plan->problems.count;
   KILN_EACH(layer, plan->layers) refused |= layer->breaks_limits && !recipe->gpu_fallback;

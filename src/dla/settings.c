@@ -25,7 +25,9 @@ kiln_model *kiln_dla_fix_shapes(kiln_arena *arena, const kiln_model *model, cons
   kiln_model_check_operators(scratch, model);
   kiln_input_role *roles = KILN_NEW(scratch, kiln_input_role, model->graph.inputs.count);
   const kiln_graph *graph = lower_without_shape_inputs(scratch, model, roles);
-  kiln_profiles profiles = kiln_profiles_resolve(scratch, model, roles, graph, recipe, &(kiln_reporter){0});
+  kiln_recipe unformatted = *recipe;
+  unformatted.formats.count = 0;
+  kiln_profiles profiles = kiln_profiles_resolve(scratch, model, roles, graph, &unformatted, &(kiln_reporter){0});
   kiln_model *fixed = kiln_model_copy(arena, model);
   for (int i = 0; i < model->graph.inputs.count; i++) {
     const char *name = model->graph.inputs.at[i].name;
