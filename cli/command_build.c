@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "commands.h"
 #include "engine_flags.h"
 #include "files.h"
@@ -7,25 +5,6 @@
 #include "preprocess.h"
 #include "text.h"
 #include "timing.h"
-
-/* The model and the cache may well be from an earlier run, and must survive this one. */
-static void prepare_dla_folder(const command_line *line, const char *folder) {
-  const setting *cache = find_setting(line, "--calib");
-  if (is_same_file(line->operand, join_path(folder, "model_noqdq.onnx")) ||
-      (cache && is_same_file(cache->value, join_path(folder, "calibration.cache"))))
-    fail("the files in '%s' would overwrite those that they are made from; choose another folder", folder);
-  create_folder(folder);
-  require_writable(join_path(folder, "model_noqdq.onnx"));
-}
-
-static void hand_over(const command_line *line, const kiln_engine *engine, const char *folder, char *guard_report) {
-  bool json = find_setting(line, "--json");
-  char *report;
-  check(kiln_engine_export_dla(engine, folder, json ? KILN_FORMAT_JSON : KILN_FORMAT_TEXT, &report));
-  defer(kiln_free, report);
-  if (guard_report && !json) puts(mask_control_characters(guard_report));
-  puts(trim_text(mask_control_characters(report), strlen(report)));
-}
 
 static void build(const command_line *line) {
   const setting *output = find_setting(line, "--saveEngine"), *range = find_setting_in(line, &profile_flags);
@@ -43,7 +22,9 @@ static void build(const command_line *line) {
   char *guard_report = guard_engine(line, engine);
   hold_signals();
   if (standalone) {
-    hand_over(line, engine, output->value, guard_report);
+    const char *report = hand_over_to_dla(line, engine, output->value);
+    if (guard_report && !find_setting(line, "--json")) puts(mask_control_characters(guard_report));
+    puts(report);
     return;
   }
   check(kiln_engine_save_with(engine, output->value, saved_weights(line)));

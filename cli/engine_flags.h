@@ -40,3 +40,8 @@ void apply_precision_flags(const command_line *line, kiln_options *options);
 void apply_profile_flags(const command_line *line, kiln_options *options);
 /* `is_target` says that --target=dla was given. */
 void apply_dla_flags(const command_line *line, kiln_options *options, bool is_target);
+
+/* --buildDLAStandalone: the first creates and checks the folder before a long build, and the second fills it and
+ * returns the report. */
+void prepare_dla_folder(const command_line *line, const char *folder);
+const char *hand_over_to_dla(const command_line *line, const kiln_engine *engine, const char *folder);

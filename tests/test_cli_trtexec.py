@@ -271,6 +271,28 @@ def test_debug_tensors_hold_what_the_model_computes(trtexec, tmp_path, target):
     assert [summary[key] for key in ("name", "shape", "min", "max", "mean")] == ["/a:0", [3], -1, 5, 2]
 
 
+def test_raw_files_are_packed_and_values_are_not(trtexec, tmp_path, target):
+    model, x = identity_model(tmp_path, ["n", 3, 2, 2]), np.arange(12, dtype=np.float16).reshape(1, 3, 2, 2)
+    hwc8, chw2 = np.zeros((1, 2, 2, 8), np.float16), np.zeros((1, 4, 2, 2), np.float16)
+    hwc8[..., :3], chw2[:, :3] = x.transpose(0, 2, 3, 1), x
+    chw2 = chw2.reshape(2, 2, 2, 2).transpose(0, 2, 3, 1)
+    flags = [f"--onnx={model}", f"--target={target}", "--inputIOFormats=fp16:hwc8", "--outputIOFormats=fp16:chw2"]
+    flags += ["--exportOutput=o", "--dumpRawBindingsToFile", "--accuracyThreshold=1e-9"]
+    for given, wanted in (raw(tmp_path, "x", hwc8), raw(tmp_path, "y", chw2)), [save_array(tmp_path / "x.npy", x)] * 2:
+        done = trtexec(*flags, f"--loadInputs=x:{given}", f"--loadRefOutputs=y:{wanted}", "--saveDebugTensors=y:plain")
+        assert "overriding shape to: 1x3x2x2" in done.stderr and "y with dimensions 1x3x2x2" in done.stdout
+        np.testing.assert_array_equal(values(json.loads((tmp_path / "o").read_text()))["y"], x)
+        assert (tmp_path / "y.output.1.3.2.2.fp16.raw").read_bytes() == chw2.tobytes()
+        assert (tmp_path / "plain").read_bytes() == x.astype(np.float32).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [TensorProto.FLOAT, TensorProto.UINT8])
+def test_bytes_reach_the_model_unscaled(export, tmp_path, dtype):
+    model, pixels = identity_model(tmp_path, [1, 3, 1, 2], dtype), raw(tmp_path, "x", np.uint8([1, 2, 3, 4, 5, 255]))
+    outputs = export("Output", f"--onnx={model}", "--inputIOFormats=uint8:hwc", f"--loadInputs=x:{pixels}")
+    assert outputs[0]["values"] == [1, 4, 2, 5, 3, 255]
+
+
 # ---- Building
 
 
@@ -297,6 +319,16 @@ def test_debug_tensors_hold_what_the_model_computes(trtexec, tmp_path, target):
         ("--best --calib=cache", "--tf32 --int8 --fp16 --calib=cache"),
         ("--fp8 --bf16 --calib=cache", "--tf32 --fp8 --bf16 --calib=cache"),
         ("--fp8", "--tf32"),
+        (
+            "--inputIOFormats=fp16:hwc8+chw2 --outputIOFormats=chw",
+            "--tf32 --inputIOFormats=fp16:hwc8 --outputIOFormats=chw",
+        ),
+        ("--useDLACore=-1 --allowGPUFallback", "--tf32"),
+        (
+            "--useDLACore=0 --allowGPUFallback --layerDeviceTypes=*mm:GPU --dlaChip=xavier --layerPrecisions=*mm:fp32",
+            "--tf32 --fp16 --useDLACore=0 --allowGPUFallback --dlaChip=xavier --layerDeviceTypes=*mm:GPU "
+            "--layerPrecisions=*mm:fp32",
+        ),
         ("--fp16 --refit", "--tf32 --fp16 --refit"),
         ("--stripWeights", "--tf32 --stripWeights"),
         ("--stripAllWeights", "--tf32 --stripWeights"),
@@ -422,10 +454,11 @@ def test_detailed_layers_are_linked_by_their_tensors(export):
 
 def test_release_11_describes_inputs_and_outputs(export):
     ranges = ["--minShapes=image:1x1x8x8", "--maxShapes=image:4x1x8x8"]
-    info = export("LayerInfo", ONNX, *ranges, "--nvtxMode=verbose", release="11")
+    info = export("LayerInfo", ONNX, *ranges, "--nvtxMode=verbose", "--inputIOFormats=hwc8", release="11")
     image, scores = info["I/O Tensors"]
     assert (image["IOMode"], image["DataType"], image["Dimensions"]) == ("Input", "Float", [-1, 1, 8, 8])
     assert [image["ProfileInfo"][0][key][0] for key in ("MinShape", "OptShape", "MaxShape")] == [1, 4, 4]
+    assert (image["ProfileInfo"][0]["MinShape"], image["ProfileInfo"][0]["Format"]) == ([1, 1, 8, 8], "hwc8")
     assert (scores["Name"], scores["IOMode"], scores["IsShapeInferenceIO"]) == ("scores", "Output", False)
     assert info["Layers"][-1]["Outputs"][0]["Datatype"] == "Float"
 
@@ -476,6 +509,9 @@ def test_odd_names_survive_and_stay_distinct(export, tmp_path):
         ("ONNX --saveEngine=e --markDebug=nowhere", "'nowhere'"),
         ("ONNX --saveAllDebugTensors=numpy", "add --markDebug"),
         ("--loadEngine=plan --saveDebugTensors=a:b", "an engine keeps no debug tensors"),
+        ("ONNX --buildDLAStandalone", "add --useDLACore=0"),
+        ("ONNX --useDLACore=0 --buildDLAStandalone --saveEngine=plan", "writes a folder here, and no loadable"),
+        ("ONNX --useDLACore=0 --buildDLAStandalone --allowGPUFallback --saveEngine=e", "exclude each other"),
         ("ONNX --timeDeserialize", "add --saveEngine"),
     ],
 )

@@ -80,14 +80,16 @@ typedef struct {
 static void compare_pair(void *argument) {
   comparison *c = argument;
   const kiln_engine *engine = c->made_up->engine;
-  const char **files = match_files(engine, false, c->pair.outputs);
+  const char **files = match_files(engine, KILN_SIDE_OUTPUT, c->pair.outputs);
   input_set inputs = load_raw_inputs(c->made_up, c->pair.inputs);
   const kiln_tensor *outputs = compute_outputs(&inputs);
   for (int i = 0; i < kiln_engine_output_count(engine); i++) {
     if (!files[i]) continue;
     const char *name = kiln_engine_output_name(engine, i);
-    kiln_tensor wanted = read_raw_tensor(files[i], name, &outputs[i]);
-    double found = loss(&c->measure, convert_tensor(&outputs[i], KILN_FLOAT64).data,
+    kiln_tensor wanted = read_binding(files[i], engine, KILN_SIDE_OUTPUT, i, &outputs[i]);
+    wanted = unpack_tensor(engine, KILN_SIDE_OUTPUT, i, &wanted);
+    kiln_tensor got = unpack_tensor(engine, KILN_SIDE_OUTPUT, i, &outputs[i]);
+    double found = loss(&c->measure, convert_tensor(&got, KILN_FLOAT64).data,
                         convert_tensor(&wanted, KILN_FLOAT64).data, tensor_count(&wanted));
     bool passes = found <= c->measure.threshold;
     c->misses += !passes;

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tensor.h"
 #include "terminal.h"
 #include "trtexec.h"
 
@@ -21,9 +20,18 @@ static double mebibytes_in(const char *path) {
   return stat(path, &file) == 0 ? (double)file.st_size / (1 << 20) : 0;
 }
 
-static void check_result_files(const command_line *line) {
-  for (const setting *each = line->settings; each < line->settings + line->count; each++)
-    if (starts_with(each->name, "--export") || is_setting(each, "--saveEngine")) check_result(line, each->value);
+static bool is_standalone(const session *s) { return find_setting(&s->native, "--buildDLAStandalone"); }
+
+static void check_result_files(const session *s) {
+  const command_line *line = &s->line;
+  for (const setting *each = line->settings; each < line->settings + line->count; each++) {
+    bool saves = is_setting(each, "--saveEngine");
+    if (saves && is_standalone(s) && file_starts_with(each->value, ""))
+      fail("'%s' is a file, but --buildDLAStandalone writes a folder here, and no loadable; choose another name",
+           each->value);
+    if (saves && is_standalone(s)) prepare_dla_folder(&s->native, each->value);
+    else if (saves || starts_with(each->name, "--export")) check_result(line, each->value);
+  }
 }
 
 /* ---- The engine */
@@ -32,6 +40,11 @@ static void save(void *argument) {
   const session *s = argument;
   const char *path = find_setting(&s->line, "--saveEngine")->value;
   hold_signals();
+  if (is_standalone(s)) {
+    print_note("%s", hand_over_to_dla(&s->native, s->engine, path));
+    print_warning("'%s' is a folder, and not a DLA loadable. Run its trtexec.sh with TensorRT to make one.", path);
+    return;
+  }
   check(kiln_engine_save_with(s->engine, path, saved_weights(&s->native)));
   print_note("Created engine with size: %g MiB", mebibytes_in(path));
 }
@@ -121,12 +134,12 @@ static void infer(session *s, const performance_plan *plan) {
     if (inputs.origins[i]) print_note("Using values loaded from %s for input %s", inputs.origins[i], name);
     else print_note("Using random values for input %s", name);
     print_note("Input binding for %s with dimensions %s is created.", name,
-               describe_shape(inputs.tensors[i].rank, inputs.tensors[i].shape));
+               describe_binding(s->engine, KILN_SIDE_INPUT, i, inputs.tensors[i]));
   }
   const kiln_tensor *outputs = compute_outputs(&inputs);
   for (int i = 0; i < kiln_engine_output_count(s->engine); i++)
     print_note("Output binding for %s with dimensions %s is created.", kiln_engine_output_name(s->engine, i),
-               describe_shape(outputs[i].rank, outputs[i].shape));
+               describe_binding(s->engine, KILN_SIDE_OUTPUT, i, outputs[i]));
   s->stage = NULL;
   int64_t queries = report_performance(&s->line, &inputs, plan);
   report_tensors(&s->line, &inputs, outputs);
@@ -146,8 +159,9 @@ static void run_line(session *s) {
   read_input_flags(line);
   wants_details(line);
   check_accuracy_flags(line);
-  check_result_files(line);
+  check_result_files(s);
   bool times_loading = find_setting(line, "--timeDeserialize");
+  reject_together(line, "--timeDeserialize", "--buildDLAStandalone");
   if (times_loading && !find_setting(line, "--loadEngine") && !find_setting(line, "--saveEngine"))
     fail_usage("--timeDeserialize needs an engine file; add --saveEngine=FILE");
 
@@ -163,7 +177,8 @@ static void run_line(session *s) {
   s->stage = NULL;
   report_engine(line, s->engine);
   if (times_loading) time_loading(s);
-  else if (!find_setting(line, "--skipInference") && !find_setting(line, "--gpuArch")) infer(s, &plan);
+  else if (!find_setting(line, "--skipInference") && !find_setting(line, "--gpuArch") && !is_standalone(s))
+    infer(s, &plan);
   else print_note("Skipped inference phase.");
 }
 

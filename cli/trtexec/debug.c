@@ -99,6 +99,16 @@ static void write_summary(json_writer *json, const void *user) {
 
 static void write_text(FILE *stream, const kiln_tensor *tensor) { fprintf(stream, "%s\n", spell_values(tensor)); }
 
+/* Debug tensors have the model's types, in the plain layout. */
+static const command_line *without_output_formats(const command_line *line) {
+  command_line *copy = memcpy(allocate(1, sizeof *copy), line, sizeof *copy);
+  copy->settings = allocate(line->count, sizeof(setting));
+  copy->count = 0;
+  for (int i = 0; i < line->count; i++)
+    if (!is_setting(&line->settings[i], "--outputIOFormats")) copy->settings[copy->count++] = line->settings[i];
+  return copy;
+}
+
 void save_debug_tensors(const command_line *line, const command_line *native, const kiln_network *network,
                         const input_set *inputs) {
   static const struct {
@@ -106,7 +116,7 @@ void save_debug_tensors(const command_line *line, const command_line *native, co
     tensor_writer write;
   } formats[] = {[NUMPY] = {"npy", write_npy}, [STRING] = {"str", write_text}, [RAW] = {"raw", write_raw}};
   input_set same = *inputs;
-  same.engine = refit_engine(line, build_engine_from_network(native, network));
+  same.engine = refit_engine(line, build_engine_from_network(without_output_formats(native), network));
   capture c = {same.engine, compute_outputs(&same), marked_names(line)};
   named_list files = parse_named_list(find_setting(line, "--saveDebugTensors"));
   for (int i = 0; i < files.count; i++) save_tensor(files.items[i].value, captured(&c, files.items[i].name), write_raw);

@@ -36,6 +36,9 @@ static const flag_group precision_flags = {
         {"--fp8", NULL, "The same in FP8, with the scales of --calib. A model's own FP8 nodes need no flag."},
         {"--best", NULL, "The same as --fp16 --int8."},
         {"--calib", "FILE", "Take the scales from this calibration cache."},
+        {"--inputIOFormats", "TYPE:LAYOUT,...",
+         "One for all inputs, or one for each: fp16:chw, int8:dla_hwc4. TYPE may be left out."},
+        {"--outputIOFormats", "TYPE:LAYOUT,...", "The same for outputs."},
         {"--noTF32", NULL, "Keep float32 matrix work off TF32 tensor cores."},
         {"--stronglyTyped", NULL, "Take every type from the model, and drop the precision flags."},
         {"--precisionConstraints", "none|prefer|obey", "Under none, the default, the next two flags have no effect."},
@@ -69,8 +72,15 @@ static const flag_group weight_flags = {
         {"--timeRefit", NULL, "Time a refit."},
         {0}}};
 
-static const flag_group hardware_flags = {"Device",
-                                          (const flag_spec[]){{"--device", "N", "Which GPU. Default 0."}, {0}}};
+static const flag_group hardware_flags = {
+    "Device", (const flag_spec[]){
+                  {"--device", "N", "Which GPU. Default 0."},
+                  {"--useDLACore", "N", "Build for DLA, and run in a software model of it. Nothing runs on a DLA."},
+                  {"--allowGPUFallback", NULL, "Leave to the GPU what DLA cannot run, instead of failing."},
+                  {"--layerDeviceTypes", "LAYER:GPU|DLA,...", "Place nodes."},
+                  {"--buildDLAStandalone", NULL,
+                   "Make --saveEngine a folder of what NVIDIA's compiler needs. It is no loadable."},
+                  {0}}};
 
 static const flag_group inference_flags = {
     "Timing, which ends once both the iterations and the duration are reached",
@@ -128,6 +138,7 @@ static const flag_group own_flags = {
     "TensorKiln's own",
     (const flag_spec[]){
         {"--target", "auto|cpu|cuda", "By default cuda where a GPU answers, else cpu."},
+        {"--dlaChip", "orin|xavier", "Whose DLA limits apply. Default orin."},
         {"--cpuThreads", "N", "CPU threads. Default: all that the process may use."},
         {"--gpuArch", "N", "Compile for this architecture, such as 90, with no GPU, and stop before running."},
         {"--ignoreEngineCode", NULL, "Compile again instead of trusting the code in an engine file."},
@@ -199,7 +210,7 @@ const flag_group refused_flags = {
         {"--output", "NAMES", "An ONNX model names its own outputs; leave the flag out."},
         {"--batch", "N", NO_IMPLICIT_BATCH},
         {"--maxBatch", "N", NO_IMPLICIT_BATCH},
-        {"--safe", NULL, NO_SAFETY},
+        {"--safe", NULL, NO_SAFETY " For DLA, use --buildDLAStandalone."},
         {"--restricted", NULL, NO_SAFETY},
         {"--errorOnTimingCacheMiss", NULL,
          "A miss cannot be made an error. With --builderOptimizationLevel=0 it takes the first guess, untimed."},

@@ -1,4 +1,5 @@
 /* An engine's fused groups as trtexec's layers: their descriptions and their times. */
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,7 @@ typedef struct {
 
 typedef struct {
   const json_value *description;
+  const kiln_engine *engine;
   bool detailed;
   int count, runs;
   layer *items;
@@ -100,25 +102,39 @@ static void write_layer(json_writer *json, const layer *each) {
   json_close(json, '}');
 }
 
-static void write_port(json_writer *json, const json_value *port, const char *mode, const json_value *profiles) {
-  bool decides = strcmp(text_of(port, "decides_shapes"), "true") == 0;
+/* One corner of an input's range, in the model's shape. */
+static const char *spell_corner(const kiln_engine *engine, int profile, int input, kiln_bound bound,
+                                const char *separator) {
+  kiln_tensor corner;
+  check(kiln_engine_profile_input(engine, profile, input, bound, &corner));
+  corner = unpack_tensor(engine, KILN_SIDE_INPUT, input, &corner);
+  const int64_t *numbers = corner.data ? convert_tensor(&corner, KILN_INT64).data : corner.shape;
+  const char *text = NULL;
+  for (int i = 0; i < (corner.data ? (int)tensor_count(&corner) : corner.rank); i++)
+    text = append_text(text, separator, format_text("%" PRId64, numbers[i]));
+  return text ? text : "";
+}
+
+static void write_port(json_writer *json, const kiln_engine *engine, kiln_io_side side, int index,
+                       const json_value *port) {
+  static const char *const corners[] = {"MinShape", "OptShape", "MaxShape"};
+  bool decides = side == KILN_SIDE_INPUT && decides_shapes(engine, index);
+  int profiles = kiln_engine_profile_count(engine);
+  kiln_io_layout layout;
+  check(kiln_engine_io_format(engine, side, index, &layout, NULL, NULL));
   json_open(json, NULL, '{');
   json_string(json, "Name", text_of(port, "name"));
-  json_string(json, "IOMode", mode);
+  json_string(json, "IOMode", side == KILN_SIDE_INPUT ? "Input" : "Output");
   json_string(json, "DataType", datatype(port));
-  write_shape(json, "Dimensions", json_member(port, "shape"));
+  write_shape(json, "Dimensions", json_member(port, has_format(engine, side, index) ? "model_shape" : "shape"));
   json_string(json, "Location", decides ? "Host" : "Device");
   json_verbatim(json, "IsShapeInferenceIO", decides ? "true" : "false");
   json_open(json, "ProfileInfo", '[');
-  JSON_EACH(profile, profiles) {
-    const json_value *range = json_member(profile, text_of(port, "name"));
+  for (int profile = 0; profile < (profiles ? profiles : 1); profile++) {
     json_open(json, NULL, '{');
-    if (range->count) {
-      write_shape(json, "MinShape", json_member(range, "min"));
-      write_shape(json, "OptShape", json_member(range, "opt"));
-      write_shape(json, "MaxShape", json_member(range, "max"));
-    }
-    json_string(json, "Format", "Linear");
+    for (int bound = 0; profiles && side == KILN_SIDE_INPUT && bound < COUNT_OF(corners); bound++)
+      json_verbatim(json, corners[bound], format_text("[%s]", spell_corner(engine, profile, index, bound, ", ")));
+    json_string(json, "Format", kiln_io_layout_name(layout));
     json_close(json, '}');
   }
   json_close(json, ']');
@@ -136,9 +152,10 @@ static void write_layers(json_writer *json, const void *user) {
   json_close(json, ']');
   bool as_objects = presented_release()->major >= 11;
   json_open(json, as_objects ? "I/O Tensors" : "Bindings", '[');
-  for (int output = 0; output < 2; output++) {
-    JSON_EACH(port, json_member(layers->description, output ? "outputs" : "inputs")) {
-      if (as_objects) write_port(json, port, output ? "Output" : "Input", json_member(layers->description, "profiles"));
+  for (kiln_io_side side = KILN_SIDE_INPUT; side <= KILN_SIDE_OUTPUT; side++) {
+    int index = 0;
+    JSON_EACH(port, json_member(layers->description, side == KILN_SIDE_INPUT ? "inputs" : "outputs")) {
+      if (as_objects) write_port(json, layers->engine, side, index++, port);
       else json_string(json, NULL, text_of(port, "name"));
     }
   }
@@ -164,27 +181,32 @@ static void print_layers(const layer_list *layers) {
       puts(printable(text_of(port, "name")));
 }
 
-static void print_profiles(const json_value *profiles) {
-  int number = 0;
-  if (profiles->count == 0) print_note("The engine has no optimization profile, and takes every valid shape.");
-  JSON_EACH(profile, profiles) {
-    JSON_EACH(input, profile)
-      print_note("Model input %s (profile %d): min=%s, opt=%s, max=%s", input->key, number,
-                 join_items(json_member(input, "min"), "x", "", ""), join_items(json_member(input, "opt"), "x", "", ""),
-                 join_items(json_member(input, "max"), "x", "", ""));
-    number++;
-  }
+static void print_profiles(const kiln_engine *engine) {
+  if (!kiln_engine_profile_count(engine))
+    print_note("The engine has no optimization profile, and takes every valid shape.");
+  for (int profile = 0; profile < kiln_engine_profile_count(engine); profile++)
+    for (int i = 0; i < kiln_engine_input_count(engine); i++)
+      print_note("Model input %s (profile %d): min=%s, opt=%s, max=%s", kiln_engine_input_name(engine, i), profile,
+                 spell_corner(engine, profile, i, KILN_BOUND_MIN, "x"),
+                 spell_corner(engine, profile, i, KILN_BOUND_OPT, "x"),
+                 spell_corner(engine, profile, i, KILN_BOUND_MAX, "x"));
 }
 
-void report_engine(const command_line *line, const kiln_engine *engine) {
-  bool profiles = find_setting(line, "--dumpOptimizationProfile"), prints = find_setting(line, "--dumpLayerInfo");
-  if (!profiles && !prints && !find_setting(line, "--exportLayerInfo")) return;
+static const json_value *describe(const kiln_engine *engine) {
   char *text;
   check(kiln_engine_describe(engine, KILN_FORMAT_JSON, &text));
-  layer_list layers = list_layers(take_json(text));
+  return take_json(text);
+}
+
+bool is_for_dla(const kiln_engine *engine) { return json_member(describe(engine), "dla")->count > 0; }
+
+void report_engine(const command_line *line, const kiln_engine *engine) {
+  if (find_setting(line, "--dumpOptimizationProfile")) print_profiles(engine);
+  if (!find_setting(line, "--dumpLayerInfo") && !find_setting(line, "--exportLayerInfo")) return;
+  layer_list layers = list_layers(describe(engine));
+  layers.engine = engine;
   layers.detailed = wants_details(line);
-  if (profiles) print_profiles(json_member(layers.description, "profiles"));
-  if (prints) print_layers(&layers);
+  if (find_setting(line, "--dumpLayerInfo")) print_layers(&layers);
   export_json(line, "--exportLayerInfo", write_layers, &layers);
 }
 

@@ -19,7 +19,18 @@ static const char *type_word(kiln_dtype dtype) {
 
 /* ---- Files */
 
-const char **match_files(const kiln_engine *engine, bool inputs, const setting *source) {
+static const char *port_name(const kiln_engine *engine, kiln_io_side side, int index) {
+  return (side == KILN_SIDE_INPUT ? kiln_engine_input_name : kiln_engine_output_name)(engine, index);
+}
+
+const char *describe_binding(const kiln_engine *engine, kiln_io_side side, int index, kiln_tensor tensor) {
+  tensor.data = NULL;
+  tensor = unpack_tensor(engine, side, index, &tensor);
+  return describe_shape(tensor.rank, tensor.shape);
+}
+
+const char **match_files(const kiln_engine *engine, kiln_io_side side, const setting *source) {
+  bool inputs = side == KILN_SIDE_INPUT;
   int count = (inputs ? kiln_engine_input_count : kiln_engine_output_count)(engine);
   const char **files = allocate(count, sizeof *files);
   bool *exact = allocate(count, sizeof *exact);
@@ -28,7 +39,7 @@ const char **match_files(const kiln_engine *engine, bool inputs, const setting *
     const char *names = NULL;
     bool matched = false;
     for (int i = 0; i < count; i++) {
-      const char *name = (inputs ? kiln_engine_input_name : kiln_engine_output_name)(engine, i);
+      const char *name = port_name(engine, side, i);
       names = append_text(names, ", ", name);
       if (!matches_pattern(entry->name, name)) continue;
       matched = true;
@@ -42,17 +53,21 @@ const char **match_files(const kiln_engine *engine, bool inputs, const setting *
   return files;
 }
 
-kiln_tensor read_raw_tensor(const char *path, const char *name, const kiln_tensor *type) {
+kiln_tensor read_binding(const char *path, const kiln_engine *engine, kiln_io_side side, int index,
+                         const kiln_tensor *type) {
+  const char *name = port_name(engine, side, index), *origin = format_text("'%s'", path);
   blob contents = read_file(path);
   kiln_tensor tensor = *type;
   size_t bytes = tensor_bytes(type);
-  if (contents.size != bytes && is_npy(contents)) {
+  if (is_npy(contents)) {
     tensor = parse_npy(contents);
-    if (tensor.rank != type->rank ||
-        (type->rank && memcmp(tensor.shape, type->shape, type->rank * sizeof(int64_t)) != 0))
-      fail("'%s' holds %s, but '%s' is %s; check the file and --shapes", path, describe_tensor(&tensor), name,
-           describe_tensor(type));
-    return convert_tensor_faithfully(&tensor, type->dtype, format_text("'%s'", path));
+    tensor = has_format(engine, side, index) ? pack_file_tensor(engine, side, index, &tensor, origin)
+                                             : convert_tensor_faithfully(&tensor, type->dtype, origin);
+    const char *got = describe_binding(engine, side, index, tensor),
+               *wanted = describe_binding(engine, side, index, *type);
+    if (strcmp(got, wanted) != 0)
+      fail("%s has shape %s, but '%s' has %s; check the file and --shapes", origin, got, name, wanted);
+    return tensor;
   }
   if (contents.size != bytes) {
     const char *mismatch = format_text("'%s' has %zu bytes, but '%s' is %s, which takes %zu", path, contents.size, name,
@@ -103,7 +118,7 @@ static input_set copy_inputs(const input_set *inputs) {
 }
 
 static bool is_open(const input_set *inputs, int index) {
-  kiln_tensor type = input_type(inputs->engine, index);
+  kiln_tensor type = model_type(inputs->engine, KILN_SIDE_INPUT, index);
   bool dynamic = false;
   for (int axis = 0; axis < type.rank; axis++) dynamic |= type.shape[axis] < 0;
   return dynamic && !decides_shapes(inputs->engine, index) && kiln_engine_profile_count(inputs->engine) == 0 &&
@@ -116,7 +131,7 @@ static input_set with_open_axes_at_one(const input_set *flags) {
   for (int i = 0; i < flags->shapes.count; i++) shapes[i] = flags->shapes.items[i];
   for (int i = 0; i < flags->count; i++) {
     if (!is_open(flags, i)) continue;
-    kiln_tensor type = input_type(flags->engine, i);
+    kiln_tensor type = model_type(flags->engine, KILN_SIDE_INPUT, i);
     int64_t *dims = allocate(type.rank, sizeof *dims);
     for (int axis = 0; axis < type.rank; axis++) dims[axis] = type.shape[axis] < 0 ? 1 : type.shape[axis];
     shapes[ones.shapes.count++] = (named_shape){kiln_engine_input_name(flags->engine, i), type.rank, dims};
@@ -148,17 +163,16 @@ input_set choose_inputs(const command_line *line, const kiln_engine *engine) {
     if (is_open(&flags, i))
       print_warning("Dynamic dimensions required for input: %s, but no shapes were provided. Automatically overriding "
                     "shape to: %s",
-                    kiln_engine_input_name(engine, i), describe_shape(chosen.tensors[i].rank, chosen.tensors[i].shape));
+                    kiln_engine_input_name(engine, i), describe_binding(engine, KILN_SIDE_INPUT, i, chosen.tensors[i]));
   return chosen;
 }
 
 input_set load_raw_inputs(const input_set *made_up, const setting *source) {
   input_set inputs = copy_inputs(made_up);
-  inputs.origins = match_files(inputs.engine, true, source);
+  inputs.origins = match_files(inputs.engine, KILN_SIDE_INPUT, source);
   for (int i = 0; i < inputs.count; i++)
     if (inputs.origins[i])
-      inputs.tensors[i] =
-          read_raw_tensor(inputs.origins[i], kiln_engine_input_name(inputs.engine, i), &inputs.tensors[i]);
+      inputs.tensors[i] = read_binding(inputs.origins[i], inputs.engine, KILN_SIDE_INPUT, i, &inputs.tensors[i]);
   return inputs;
 }
 
@@ -214,24 +228,29 @@ const char *spell_values(const kiln_tensor *tensor) {
   return text + 1;
 }
 
-static void dump_binding(const char *name, const char *role, const kiln_tensor *tensor) {
-  const char *path = format_text("%s.%s", as_file_name(name), role);
-  for (int axis = 0; axis < tensor->rank; axis++) path = format_text("%s.%" PRId64, path, tensor->shape[axis]);
-  save_tensor(format_text("%s.%s.raw", path, type_word(tensor->dtype)), tensor, write_raw);
+/* The name has the model's shape, and the bytes are packed. */
+static void dump_binding(const kiln_engine *engine, kiln_io_side side, int index, const kiln_tensor *tensor) {
+  char *dims =
+      format_text("%s", tensor->rank ? format_text(".%s", describe_binding(engine, side, index, *tensor)) : "");
+  for (char *at = dims; (at = strchr(at, 'x'));) *at = '.';
+  save_tensor(format_text("%s.%s%s.%s.raw", as_file_name(port_name(engine, side, index)),
+                          side == KILN_SIDE_INPUT ? "input" : "output", dims, type_word(tensor->dtype)),
+              tensor, write_raw);
 }
 
 void report_tensors(const command_line *line, const input_set *inputs, const kiln_tensor *outputs) {
   const kiln_engine *engine = inputs->engine;
+  int count = kiln_engine_output_count(engine);
   bool prints = find_setting(line, "--dumpOutput"), dumps = find_setting(line, "--dumpRawBindingsToFile");
+  kiln_tensor *plain = allocate(count, sizeof *plain);
   if (prints) print_note("Output Tensors:");
-  for (int i = 0; dumps && i < inputs->count; i++)
-    dump_binding(kiln_engine_input_name(engine, i), "input", &inputs->tensors[i]);
-  for (int i = 0; i < kiln_engine_output_count(engine); i++) {
-    const char *name = kiln_engine_output_name(engine, i);
-    if (dumps) dump_binding(name, "output", &outputs[i]);
+  for (int i = 0; dumps && i < inputs->count; i++) dump_binding(engine, KILN_SIDE_INPUT, i, &inputs->tensors[i]);
+  for (int i = 0; i < count; i++) {
+    plain[i] = unpack_tensor(engine, KILN_SIDE_OUTPUT, i, &outputs[i]);
+    if (dumps) dump_binding(engine, KILN_SIDE_OUTPUT, i, &outputs[i]);
     if (!prints) continue;
-    print_note("%s: (%s)", name, describe_shape(outputs[i].rank, outputs[i].shape));
-    print_note("%s", spell_values(&outputs[i]));
+    print_note("%s: (%s)", kiln_engine_output_name(engine, i), describe_shape(plain[i].rank, plain[i].shape));
+    print_note("%s", spell_values(&plain[i]));
   }
-  export_json(line, "--exportOutput", write_outputs, &(bindings){inputs, outputs});
+  export_json(line, "--exportOutput", write_outputs, &(bindings){inputs, plain});
 }

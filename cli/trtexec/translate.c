@@ -8,6 +8,7 @@
 typedef struct {
   const command_line *given;
   command_line native;
+  bool for_dla;
 } translation;
 
 static void add(translation *t, const char *name, const char *value) {
@@ -90,7 +91,7 @@ static void translate_quantization(translation *t) {
 static void translate_precision(translation *t) {
   static const char *const dropped[] = {
       "--fp16", "--bf16", "--int8", "--fp8", "--calib", "--layerPrecisions", "--layerOutputTypes"};
-  bool constrained = choice_setting(t->given, "--precisionConstraints", "none|prefer|obey", 0) > 0;
+  bool constrained = choice_setting(t->given, "--precisionConstraints", "none|prefer|obey", 0) > 0 || t->for_dla;
   if (!has(t, "--noTF32")) add(t, "--tf32", "");
   if (has(t, "--stronglyTyped")) {
     reject_together(t->given, "--best", "--stronglyTyped");
@@ -102,7 +103,8 @@ static void translate_precision(translation *t) {
   }
   if (has(t, "--fp16") && has(t, "--bf16"))
     print_warning("An engine has one 16-bit type: --fp16 is taken over --bf16.");
-  if (has(t, "--fp16") || has(t, "--best")) add(t, "--fp16", "");
+  if (has(t, "--fp16") || has(t, "--best") || (t->for_dla && !has(t, "--int8") && !has(t, "--bf16")))
+    add(t, "--fp16", "");
   else pass_on(t, "--bf16");
   translate_quantization(t);
   /* A rule is always obeyed. The native "obey" would also fail on a name that matches nothing, which trtexec allows. */
@@ -111,6 +113,15 @@ static void translate_precision(translation *t) {
 }
 
 /* ---- The rest */
+
+static void translate_dla(translation *t) {
+  t->for_dla = integer_setting(t->given, "--useDLACore", -1, 1, -1) >= 0;
+  if (t->for_dla) pass_on(t, "--useDLACore|--allowGPUFallback|--layerDeviceTypes|--buildDLAStandalone|--dlaChip");
+  else if (has(t, "--buildDLAStandalone")) fail_usage("--buildDLAStandalone is for DLA; add --useDLACore=0");
+  for (const setting *each = t->given->settings; !t->for_dla && each < t->given->settings + t->given->count; each++)
+    if (find_choice("--allowGPUFallback|--layerDeviceTypes|--dlaChip", each->name) >= 0)
+      print_warning("%s has no effect without --useDLACore", each->name);
+}
 
 static void translate_pools(translation *t) {
   const char *workspace = NULL;
@@ -123,7 +134,7 @@ static void translate_pools(translation *t) {
         reject_setting(each, "the pools are workspace, dlaSRAM, dlaLocalDRAM, dlaGlobalDRAM and tacticSharedMem");
       parse_bytes(each, pool->value);
       if (kind == 0) workspace = pool->value;
-      else print_warning("The pool %s has no effect here. Only the workspace can be limited.", pool->name);
+      else print_warning("The pool %s has no effect here. Only the workspace is limited.", pool->name);
     }
   }
   if (workspace) add(t, "--memPoolSize", format_text("workspace:%s", workspace));
@@ -139,6 +150,9 @@ static void translate_timing_cache(translation *t) {
 
 static void translate_building(translation *t) {
   translate_shapes(t);
+  translate_dla(t);
+  pass_on(t, "--inputIOFormats|--outputIOFormats");
+  add(t, "--scale", "1"); /* A uint8 input reaches the model as the number that it is. */
   translate_precision(t);
   translate_pools(t);
   translate_timing_cache(t);
@@ -164,6 +178,7 @@ command_line translate_line(const command_line *line) {
   const setting *model = find_setting(line, "--onnx"), *engine = find_setting(line, "--loadEngine");
   if (!model && !engine) fail_usage("Model missing or format not recognized; give --onnx=FILE or --loadEngine=FILE");
   reject_together(line, "--loadEngine", "--saveEngine");
+  reject_together(line, "--loadEngine", "--buildDLAStandalone");
   if (find_setting(line, "--noBuilderCache")) setenv("KILN_CACHE_DIR", "", true);
   translation t = {line, translate_loading(line, engine ? engine->value : model->value)};
   if (!engine || !is_engine_file(engine->value)) translate_building(&t);

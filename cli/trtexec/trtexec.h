@@ -66,9 +66,12 @@ command_line translate_loading(const command_line *line, const char *path);
 /* ---- tensors.c */
 
 /* For each input or output, the file that a "name:file,..." flag gives it, or NULL. */
-const char **match_files(const kiln_engine *engine, bool inputs, const setting *source);
-/* A tensor like `type` from a file of raw bytes. */
-kiln_tensor read_raw_tensor(const char *path, const char *name, const kiln_tensor *type);
+const char **match_files(const kiln_engine *engine, kiln_io_side side, const setting *source);
+/* An input or output like `type`, which is packed, from a file of raw bytes or a .npy file. */
+kiln_tensor read_binding(const char *path, const kiln_engine *engine, kiln_io_side side, int index,
+                         const kiln_tensor *type);
+/* The shape that the model has for a tensor which may be packed, such as "1x3x224x224". */
+const char *describe_binding(const kiln_engine *engine, kiln_io_side side, int index, kiln_tensor tensor);
 
 typedef void (*tensor_writer)(FILE *stream, const kiln_tensor *tensor);
 
@@ -123,4 +126,5 @@ int64_t report_performance(const command_line *line, const input_set *inputs, co
 void report_engine(const command_line *line, const kiln_engine *engine);
 /* --dumpProfile and --exportProfile, over about that many runs. */
 void report_layer_times(const command_line *line, const input_set *inputs, int64_t runs);
+bool is_for_dla(const kiln_engine *engine);
 bool wants_details(const command_line *line);
