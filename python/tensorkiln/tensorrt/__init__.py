@@ -10,7 +10,13 @@ as 10.16, or as what KILN_TENSORRT_VERSION says: 8.6 or 11.
 
 from . import _version
 from ._builder import Builder
-from ._calibrators import *
+from ._calibrators import (
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
+    IInt8MinMaxCalibrator,
+)
 from ._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
 from ._context import IDebugListener, IExecutionContext, IOutputAllocator, IProfiler, Profiler
 from ._engine import ICudaEngine, IStreamReader, IStreamWriter, Runtime
@@ -24,7 +30,16 @@ from ._layers_window import *
 from ._logger import ILogger, Logger
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
-from ._plugins import init_libnvinfer_plugins
+from ._plugins import (
+    IPluginCreator,
+    IPluginRegistry,
+    IPluginV2,
+    IPluginV2Layer,
+    PluginField,
+    PluginFieldCollection,
+    get_plugin_registry,
+    init_libnvinfer_plugins,
+)
 from ._refitter import OnnxParserRefitter, Refitter
 from ._timing_cache import ITimingCache
 from ._types import DataType, Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Permutation, Weights, nptype, volume

@@ -1,25 +1,28 @@
 """From a network and a config to the keywords of `tensorkiln.build`."""
 
 import contextlib
+import json
 import re
 from typing import Any
 
 from .._build import build
+from .._calibration import Calibration
 from .._engine import Engine, SavedWeights
 from .._errors import Error
 from .._network import Network
 from . import _enums as e
 from . import _platform
+from ._boundary import FLOATS, finish
+from ._calibrators import find_scales
 from ._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
 from ._engine import ICudaEngine
-from ._graph import Record, inner_name
+from ._graph import Graph, Record, inner_name
 from ._logger import ILogger, Reporter, logged, native_log
 from ._network import INetworkDefinition
 from ._types import DataType, IHostMemory
 from ._version import MAJOR, versions
 
 _Flag = e.BuilderFlag
-_PRECISIONS = {DataType.FLOAT: "fp32", DataType.HALF: "fp16", DataType.BF16: "bf16"}
 _WITHOUT_EFFECT = {
     _Flag.SPARSE_WEIGHTS: "there are no sparse kernels",
     _Flag.WEIGHT_STREAMING: "weights stay on the device",
@@ -35,7 +38,7 @@ _WITHOUT_EFFECT = {
 )
 class Builder(Reporter):
     platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
-    num_DLA_cores = 2  # of the software model
+    num_DLA_cores = 0  # A script that asks must not end up in the software model.
     max_batch_size = max_threads = 1
 
     def __init__(self, logger: ILogger) -> None:
@@ -45,14 +48,14 @@ class Builder(Reporter):
         return INetworkDefinition(self, self._logger, int(flags))
 
     def create_builder_config(self) -> IBuilderConfig:
-        return IBuilderConfig(self._logger)
+        return IBuilderConfig(self)
 
     def create_optimization_profile(self) -> IOptimizationProfile:
         return IOptimizationProfile()
 
     @logged(False)
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
-        network._finished().check()
+        finish(network._graph).network.check()
         return True
 
     @logged(None)
@@ -72,15 +75,33 @@ class Builder(Reporter):
 
     build_engine = build_engine_with_config
 
+    @logged(None)
+    def _layers_for_dla(self, graph: Graph, config: IBuilderConfig) -> set[str]:
+        """The names of those that DLA takes whole, as it is asked with scales that are made up."""
+        network = finish(graph).network
+        keywords = _precision(graph, config, network) | {"dla": "orin", "gpu_fallback": True, "calibration": False}
+        engine = _explained_build(network, config, target="cpu", log=lambda *_: None, **keywords)
+        layers = json.loads(engine.describe("json"))["dla"]["layers"]
+        on_dla, on_gpu = ({layer["source"] for layer in layers if layer["device"] == each} for each in ("dla", "gpu"))
+        return {r.name for r in graph.records if on_dla & set(_node_names(r)) and not on_gpu & set(_node_names(r))}
+
     def _build(self, definition: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
         for flag, reason in _WITHOUT_EFFECT.items():
             if config.get_flag(flag):
                 self._warn(f"{flag} has no effect: {reason}")
-        network = definition._finished()
+        if config.engine_capability == e.EngineCapability.DLA_STANDALONE:
+            self._warn("the result is an engine that meets the rules of a DLA loadable, but it is no loadable")
+        graph = definition._graph
+        finished = finish(graph)
+        network = finished.network
+        keywords = _precision(graph, config, network) | _placement(config) | _scales(graph, config, network)
+        strong = MAJOR >= 10 and definition.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
+        if MAJOR == 11:  # Every network says so there, and the flags of earlier versions shall still work.
+            strong = keywords["precision"] == "fp32" and not keywords["quantize"]
         with contextlib.ExitStack() as stack:
-            keywords = _precision(definition, config, network) | _placement(config) | _tuning(config, stack)
-            keywords |= {"target": _platform.target(), "device": _platform.device(), "log": native_log(self._logger)}
-            engine = _explained_build(network, [_ranges(network, profile) for profile in config._profiles], keywords)
+            keywords |= _tuning(config, stack) | {"target": _platform.target(), "device": _platform.device()}
+            keywords |= {"input_formats": finished.input_formats, "output_formats": finished.output_formats}
+            engine = _explained_build(network, config, strongly_typed=strong, log=native_log(self._logger), **keywords)
         refits = any(map(config.get_flag, (_Flag.REFIT, _Flag.REFIT_IDENTICAL, _Flag.REFIT_INDIVIDUAL)))
         saved: SavedWeights = "stripped" if config.get_flag(_Flag.STRIP_PLAN) else "exact" if refits else "compact"
         return ICudaEngine(engine, self._logger, saved)
@@ -92,10 +113,10 @@ def _ranges(network: Network, profile: IOptimizationProfile) -> dict[str, Any]:
     return shapes | profile._values
 
 
-def _explained_build(network: Network, profiles: list[dict[str, Any]], keywords: dict[str, Any]) -> Engine:
+def _explained_build(network: Network, config: IBuilderConfig, **keywords: Any) -> Engine:
     """Where the library proposes a profile as flags, the error has it as calls."""
     try:
-        return build(network, shapes=profiles, **keywords)
+        return build(network, shapes=[_ranges(network, profile) for profile in config._profiles], **keywords)
     except Error as error:
         proposal = re.search(r"--minShapes=(.*) --optShapes=(.*) --maxShapes=(\S*)", str(error))
         if not proposal:
@@ -114,31 +135,48 @@ def _node_names(record: Record) -> list[str]:
     return [record.name, inner_name(record)] if record.has_parts else [record.name]
 
 
+def _has_quantizers(graph: Graph) -> bool:
+    return any(record.type in (e.LayerType.QUANTIZE, e.LayerType.DEQUANTIZE) for record in graph.records)
+
+
 def _holds_bfloat16(network: Network) -> bool:
     return any(network.type_of(name).dtype.name == "bfloat16" for name in network.inputs + network.constants)
 
 
-def _precision(definition: INetworkDefinition, config: IBuilderConfig, network: Network) -> dict[str, Any]:
-    """Layers of other types than floats compute exactly, and need no rule."""
-    records = definition._graph.records
-    layers = {name: _PRECISIONS[r.precision] for r in records if r.precision in _PRECISIONS for name in _node_names(r)}
+def _precision(graph: Graph, config: IBuilderConfig, network: Network) -> dict[str, Any]:
+    """Layers of integers compute exactly and need no rule, and Q/DQ nodes alone decide what they quantize."""
+    quantizes = config.get_flag(_Flag.INT8)
+    explicit = _has_quantizers(graph)
+    types = FLOATS | ({DataType.INT8: "int8"} if quantizes and not explicit else {})
+    layers = {name: types[r.precision] for r in graph.records if r.precision in types for name in _node_names(r)}
     outputs = {}
-    for record in records:
-        wanted = {_PRECISIONS[dtype] for dtype in record.output_types.values() if dtype in _PRECISIONS}
-        if wanted:
+    for record in graph.records:
+        if wanted := {types[dtype] for dtype in record.output_types.values() if dtype in types}:
             outputs[record.name] = wanted.pop() if len(wanted) == 1 else "fp32"
     half, brain = config.get_flag(_Flag.FP16), config.get_flag(_Flag.BF16)
-    precision = "bf16" if brain and (not half or _holds_bfloat16(network)) else "fp16" if half else "fp32"
-    strong = MAJOR >= 10 and definition.get_flag(e.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
-    if MAJOR == 11:  # Every network says so there, and the flags of earlier versions shall still work.
-        strong = precision == "fp32" and not config.get_flag(_Flag.INT8)
     return {
-        "precision": precision,
+        "precision": "bf16" if brain and (not half or _holds_bfloat16(network)) else "fp16" if half else "fp32",
+        "quantize": "int8" if quantizes else None,
         "tf32": config.get_flag(_Flag.TF32),
-        "strongly_typed": strong,
         "layer_precisions": layers,
         "layer_output_types": outputs,
     }
+
+
+def _scales(graph: Graph, config: IBuilderConfig, network: Network) -> dict[str, Any]:
+    """A range that is set by hand beats the calibrator's."""
+    explicit = _has_quantizers(graph)
+    source, scales = vars(config).get("int8_calibrator"), Calibration()
+    if source is not None and config.get_flag(_Flag.INT8) and not explicit:
+        profiles = [config._calibration_profile] if config._calibration_profile else config._profiles[:1]
+        usual = {name: corners[1] for profile in profiles for name, corners in profile._shapes.items()}
+        scales = find_scales(source, network, usual)
+    for name, tensor in graph.tensors.items():
+        if tensor._range and any(tensor._range):
+            scales[name] = max(map(abs, tensor._range)) / 127
+    if config.get_flag(_Flag.INT8) and not (scales or explicit):
+        raise Error("INT8 needs scales, and the network has no Q/DQ layers; set int8_calibrator, or dynamic ranges")
+    return {"calibration": scales or None}
 
 
 def _placement(config: IBuilderConfig) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from . import _enums as e
 from . import _platform
 from ._graph import Record
 from ._layer import ILayer
-from ._logger import Flags, ILogger, Reporter, Scoped
+from ._logger import Flags, Reporter, Scoped
 from ._timing_cache import ITimingCache
 from ._types import Dims
 from ._version import versions
@@ -79,14 +79,15 @@ class IBuilderConfig(Flags, Reporter):
     tiling_optimization_level = e.TilingOptimizationLevel.NONE
     plugins_to_serialize: Sequence[str] = ()
 
-    def __init__(self, logger: ILogger) -> None:
-        self._logger = logger
+    def __init__(self, builder: Any) -> None:
+        self._builder = builder
         self.reset()
 
     def reset(self) -> None:
-        logger = self._logger
+        builder = self._builder
         vars(self).clear()
-        self._logger, self.flags = logger, 1 << int(e.BuilderFlag.TF32)
+        self._builder, self._logger, self.flags = builder, builder.logger, 1 << int(e.BuilderFlag.TF32)
+        self._on_dla: dict[object, set[str]] = {}
         self.builder_optimization_level = _platform.default_level()
         self._limits: dict[e.MemoryPoolType, int] = {}
         self._profiles: list[IOptimizationProfile] = []
@@ -147,6 +148,13 @@ class IBuilderConfig(Flags, Reporter):
 
     def reset_device_type(self, layer: ILayer) -> None:
         self._devices.pop(layer._record, None)
+
+    def can_run_on_DLA(self, layer: ILayer) -> bool:
+        """The first call for a network builds it, so set the precision flags and the profile before."""
+        graph = layer._graph
+        if (key := (graph, self.flags, len(graph.records), len(self._profiles))) not in self._on_dla:
+            self._on_dla[key] = self._builder._layers_for_dla(graph, self) or set()
+        return layer.name in self._on_dla[key]
 
     def set_tactic_sources(self, tactic_sources: int) -> bool:
         self._tactic_sources = tactic_sources

@@ -12,6 +12,7 @@ from ._layer import ILayer
 from ._layers_data import IScatterLayer
 from ._layers_window import ILRNLayer
 from ._logger import Reporter
+from ._plugins import IPluginV2, IPluginV2Layer
 from ._types import DataType
 
 _Layer = TypeVar("_Layer", bound=ILayer)
@@ -21,7 +22,7 @@ _Sizes = Sequence[int]
 class Constructors(Reporter):
     _graph: Graph
 
-    def _add(self, kind: type[_Layer], inputs: Sequence[ITensor], /, **settings: Any) -> _Layer:
+    def _add(self, kind: type[_Layer], inputs: Sequence[ITensor], output_count: int = 1, /, **settings: Any) -> _Layer:
         graph = self._graph
         name = graph.unused_name(f"(Unnamed Layer* {len(graph.records)}) [{kind.__name__[1:].removesuffix('Layer')}]")
         record = Record(kind._type, name, [graph.check_own(tensor) for tensor in inputs], {})
@@ -29,7 +30,7 @@ class Constructors(Reporter):
         layer = kind(graph, record)
         for key, value in settings.items():
             setattr(layer, key, value)
-        ends = ["_output", "_output_1"][: kind._output_count]
+        ends = ["_output", *(f"_output_{index}" for index in range(1, output_count))]
         record.outputs = [graph.tensor(name + end, record) for end in ends]
         graph.records.append(record)
         return layer
@@ -115,7 +116,7 @@ class Constructors(Reporter):
     def add_topk(
         self, input: ITensor, op: e.TopKOperation, k: int, axes: int, indices_type: DataType = DataType.INT32
     ) -> math.ITopKLayer:
-        return self._add(math.ITopKLayer, [input], op=op, k=k, axes=axes, indices_type=indices_type)
+        return self._add(math.ITopKLayer, [input], 2, op=op, k=k, axes=axes, indices_type=indices_type)
 
     def add_normalization(
         self, input: ITensor, scale: ITensor, bias: ITensor, axesMask: int
@@ -181,3 +182,12 @@ class Constructors(Reporter):
 
     def add_non_zero(self, input: ITensor, indices_type: DataType = DataType.INT32) -> data.INonZeroLayer:
         return self._add(data.INonZeroLayer, [input], indices_type=indices_type)
+
+    def add_plugin_v2(self, inputs: Sequence[ITensor], plugin: IPluginV2) -> IPluginV2Layer:
+        count = plugin._output_count(self._graph, [self._graph.check_own(tensor) for tensor in inputs])
+        return self._add(IPluginV2Layer, inputs, count, plugin=plugin)
+
+    def add_plugin_v3(
+        self, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: IPluginV2
+    ) -> IPluginV2Layer:
+        return self.add_plugin_v2([*inputs, *shape_inputs], plugin)

@@ -105,11 +105,13 @@ class IExecutionContext(ContextBindings):
         if port in self._found:
             return Dims(self._found[port])
         self._bind()
-        return dims_of(_native.context_output(self._handle, port.index)[2])
+        shape = _native.context_output(self._handle, port.index)[2]
+        return dims_of(shape and port.unpacked(self.engine._engine, shape))
 
+    @logged(NoDims())
     def get_tensor_strides(self, name: str) -> Dims:
-        shape = self.get_tensor_shape(name)
-        return Dims(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        port, shape = self.engine._port(name), tuple(self.get_tensor_shape(name))
+        return Dims(port.strides(port.packed(self.engine._engine, shape)))
 
     def infer_shapes(self) -> list[str]:
         """The inputs that still lack a shape, or as shape inputs their values."""
@@ -128,7 +130,9 @@ class IExecutionContext(ContextBindings):
         port = self.engine._port(name)
         context = self.engine._at_largest(self._profile) if self.infer_shapes() else self
         context._bind()
-        shape = self._shapes.get(port) if port.is_input else _native.context_output(context._handle, port.index)[2]
+        if port.is_input:
+            raise Error(f"{name!r} is an input; its size is that of the shape that it is given")
+        shape = _native.context_output(context._handle, port.index)[2]
         if shape is None or -1 in shape:
             raise Error(f"the size of {name!r} depends on the data; give it an allocator with set_output_allocator")
         return math.prod(shape) * port.info.dtype.itemsize
@@ -254,8 +258,8 @@ class IExecutionContext(ContextBindings):
             if port not in self._shapes:
                 raise Error(f"input {port.name!r} has shape {port.info.shape}; give it sizes with set_input_shape")
             if (state := (self._shapes[port], self._addresses[port])) != self._told.get(port):
-                memory = HOST if port.by_value else DEVICE
-                _native.context_set_input(handle, port.index, DTYPE_NUMBERS[port.info.dtype], memory, *state)
+                memory, shape = HOST if port.by_value else DEVICE, port.packed(self.engine._engine, state[0])
+                _native.context_set_input(handle, port.index, DTYPE_NUMBERS[port.info.dtype], memory, shape, state[1])
                 self._told[port] = state
         return handle
 
@@ -314,11 +318,11 @@ class IExecutionContext(ContextBindings):
 
     def _deliver(self, port: Port, copy: bool) -> None:
         dtype, _, found, source = _native.context_output(self._handle, port.index)
-        shape = found or ()
+        shape = port.unpacked(self.engine._engine, found or ())
         if not any(each.by_value for each in self._inputs):  # Their values may change behind our back.
             self._found[port] = shape
         if copy:
-            address, size = self._allocate(port, shape, dtype)
+            address, size = self._allocate(port, found or (), dtype)
             if size:
                 _native.buffer_copy(self.engine._engine._handle, address, DEVICE, source, DEVICE, size)
         if self._allocators.get(port) is not None:

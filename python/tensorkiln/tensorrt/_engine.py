@@ -4,19 +4,18 @@ import functools
 import json
 from typing import Any
 
-from .. import _native
-from .._arrays import HOST, Shape
+from .._arrays import Shape
 from .._build import load
 from .._engine import Engine, SavedWeights
 from .._errors import Error
 from . import _enums as e
 from . import _platform
 from ._bindings import EngineBindings
+from ._boundary import DEBUG_SUFFIX
 from ._context import IExecutionContext
 from ._inspector import EngineInspector
 from ._logger import ILogger, Reporter, logged, native_log
-from ._network import DEBUG_SUFFIX
-from ._ports import Port
+from ._ports import Port, ports_of
 from ._types import DataType, Dims, IHostMemory, NoDims, dims_of, host_memory
 from ._version import versions
 
@@ -50,13 +49,9 @@ class ICudaEngine(EngineBindings):
         self._engine, self._logger, self._saved = engine, logger, saved
         self._ports: dict[str, Port] = {}
         self._watched: dict[str, Port] = {}  # for a debug listener
-        profiles = engine.profiles
-        for index, (name, info) in enumerate(engine._signature.inputs):
-            by_value = _native.engine_input(engine._handle, index)[1][1] == HOST
-            self._ports[name] = Port(name, index, True, info, by_value, [profile[name] for profile in profiles])
-        for index, (name, info) in enumerate(engine._signature.outputs):
-            ports = self._watched if name.endswith(DEBUG_SUFFIX) else self._ports
-            ports.setdefault(shown := name.removesuffix(DEBUG_SUFFIX), Port(shown, index, False, info, False, []))
+        for port in ports_of(engine):
+            ports = self._watched if port.name.endswith(DEBUG_SUFFIX) else self._ports
+            ports.setdefault(port.name.removesuffix(DEBUG_SUFFIX), port)
         self._names = list(self._ports)
 
     def __bool__(self) -> bool:
@@ -112,16 +107,18 @@ class ICudaEngine(EngineBindings):
         return name in self._watched
 
     def get_tensor_format(self, name: str, profile_index: int = 0) -> e.TensorFormat:
-        return e.TensorFormat.LINEAR
+        return self._port(name).layout
 
     def get_tensor_format_desc(self, name: str, profile_index: int = 0) -> str:
-        return f"Row major linear {self._port(name).data_type().name} format (kLINEAR)"
+        port = self._port(name)
+        return f"{port.data_type().name} in format k{port.layout.name}"
 
     def get_tensor_vectorized_dim(self, name: str, profile_index: int = 0) -> int:
-        return -1
+        port = self._port(name)
+        return port.channel_axis if port.lanes > 1 else -1
 
     def get_tensor_components_per_element(self, name: str, profile_index: int = 0) -> int:
-        return 1
+        return self._port(name).lanes
 
     def get_tensor_bytes_per_component(self, name: str, profile_index: int = 0) -> int:
         return self._port(name).info.dtype.itemsize
@@ -179,7 +176,11 @@ class ICudaEngine(EngineBindings):
         """An engine without profiles accepts every valid shape, and shows its default one."""
         if not port.is_input or not 0 <= profile < self.num_optimization_profiles:
             raise Error(f"{port.name!r} has no range in profile {profile}; name an input, and one of the profiles")
-        return port.ranges[profile] if port.ranges else (self._engine._corner(0, port.index, 1),) * 3
+        return (
+            port.ranges[profile]
+            if port.ranges
+            else (port.unpacked(self._engine, self._engine._corner(0, port.index, 1)),) * 3
+        )
 
     def _at_largest(self, profile: int) -> IExecutionContext:
         context = IExecutionContext(self)

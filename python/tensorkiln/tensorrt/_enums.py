@@ -83,6 +83,14 @@ class OnnxParserFlag(_Enumeration):
     NATIVE_INSTANCENORM, ENABLE_UINT8_AND_ASYMMETRIC_QUANTIZATION_DLA = range(2)
 
 
+class PluginFieldType(_Enumeration):
+    FLOAT16, FLOAT32, FLOAT64, INT8, INT16, INT32, CHAR, DIMS, UNKNOWN, BF16, INT64 = range(11)
+
+
+class TensorRTPhase(_Enumeration):
+    BUILD, RUNTIME = range(2)
+
+
 class ErrorCode(_Enumeration):
     SUCCESS, INTERNAL_ERROR, MEM_ALLOC_FAILED, MODEL_DESERIALIZE_FAILED, INVALID_VALUE, INVALID_GRAPH = range(6)
     INVALID_NODE, UNSUPPORTED_GRAPH, UNSUPPORTED_NODE = range(6, 9)

@@ -14,20 +14,20 @@ from ._version import versions
 
 @versions(before_11="precision precision_is_set reset_precision set_output_type output_type_is_set reset_output_type")
 class ILayer(Reporter):
-    _type: ClassVar[LayerType]
-    _output_count: ClassVar[int] = 1
+    # Tools take whatever a layer has and ILayer lacks for a setting, so what is private has a value here.
+    _type: ClassVar[LayerType] = LayerType.IDENTITY
+    _window: Any = None
+    _state: tuple[Graph, Record] = None  # type: ignore[assignment]
 
     def __init__(self, graph: Graph, record: Record) -> None:
-        vars(self).update(_state=(graph, record))
+        self._state = graph, record
 
-    # Tools take the attributes of a layer that its class lacks for settings.
-    _state: tuple[Graph, Record] = None  # type: ignore[assignment]
     _graph = property(lambda self: self._state[0])
     _record = property(lambda self: self._state[1])
     _logger = property(lambda self: self._graph.logger)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in dir(type(self)):
+        if not any(name in vars(cls) for cls in type(self).__mro__):
             raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
         super().__setattr__(name, value)
 

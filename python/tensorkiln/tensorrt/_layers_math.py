@@ -173,7 +173,7 @@ class ICumulativeLayer(ILayer):
 
 
 class ITopKLayer(ILayer):
-    _type, _output_count = LayerType.TOPK, 2
+    _type = LayerType.TOPK
     op, k, axes, indices_type = setting(), setting(), setting(), setting(DataType.INT32)
 
     def _write(self, out: Writer) -> None:

@@ -3,9 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._arrays import DTYPE_NUMBERS
 from .._errors import Error
-from .._network import Network
 from ._constructors import Constructors
 from ._enums import NetworkDefinitionCreationFlag
 from ._graph import Graph, ITensor
@@ -13,8 +11,6 @@ from ._layer import ILayer
 from ._logger import ILogger, logged
 from ._types import NUMPY, DataType, weights_array
 from ._version import MAJOR, versions
-
-DEBUG_SUFFIX = " (debug)"  # of the outputs that only a debug listener sees
 
 
 @versions(
@@ -105,33 +101,3 @@ class INetworkDefinition(Constructors):
         self._graph.take_back()
         self._graph.weight_names[array.ctypes.data] = name, array
         return True
-
-    def _finished(self) -> Network:
-        """A copy with every layer and output, whose inputs and outputs have the types that the script sees."""
-        graph = self._graph
-        graph.write(graph.records)
-        network = graph.network.copy()
-        for index, tensor in enumerate(graph.inputs):
-            (inner, axes), outer = network.input(index), NUMPY[tensor.dtype]
-            if inner != outer and axes is not None:
-                network.rename(tensor.name, hidden := f"{tensor.name} (converted)")
-                network.add(
-                    "Cast", network.set_input(index, tensor.name, outer, axes), to=DTYPE_NUMBERS[inner], output=hidden
-                )
-        for tensor in graph.outputs:
-            inner, outer = graph.type_of(tensor).dtype, NUMPY[tensor.dtype]
-            if inner != outer and not tensor.is_network_input and (inner in DTYPE_NUMBERS or tensor._dtype):
-                network.rename(tensor.name, hidden := f"{tensor.name} (unconverted)")
-                network.add("Cast", hidden, to=DTYPE_NUMBERS[outer], output=tensor.name)
-        outputs = [tensor.name for tensor in graph.outputs]
-        for name, tensor in graph.tensors.items():
-            if tensor._debug:
-                outputs.append(
-                    network.add("Cast", name, to=DTYPE_NUMBERS[NUMPY[tensor.dtype]], output=name + DEBUG_SUFFIX)
-                )
-        if outputs != network.outputs:  # Marking anew loses the declared types, which help where ranks are open.
-            for name in network.outputs:
-                network.unmark_output(name)
-            for name in outputs:
-                network.mark_output(name)
-        return network

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._errors import Error
 from .._network import Network, Node
-from ._enums import LayerType, PoolingType
+from ._enums import LayerType, PaddingMode, PoolingType
 from ._graph import Graph, Record
 from ._layers_math import ACTIVATIONS, BINARY, REDUCTIONS, UNARY
 from ._types import Dims
@@ -66,16 +66,21 @@ _KINDS: dict[str, tuple[LayerType, dict[str, Any]]] = {
     "MaxPool": (LayerType.POOLING, {"type": PoolingType.MAX}),
     "AveragePool": (LayerType.POOLING, {"type": PoolingType.AVERAGE}),
 }
-_SETTINGS = {"alpha": "alpha", "beta": "beta", "epsilon": "epsilon", "equation": "equation", "axis": "axis"}
+_SETTINGS = "alpha", "beta", "epsilon", "equation", "axis"  # attributes whose names are those of settings
 
 
-def _window_settings(node: Node) -> dict[str, Any]:
-    given = node.attributes
-    if "kernel_shape" not in given:
+def _window_settings(network: Network, node: Node) -> dict[str, Any]:
+    given, settings = node.attributes, dict[str, Any]()
+    window = Dims(given.get("kernel_shape", ()))
+    if node.op_type in ("Conv", "ConvTranspose") and (shape := network.type_of(node.inputs[1]).shape):
+        window = Dims(shape[2:])
+        settings["num_output_maps"] = shape[0] if node.op_type == "Conv" else shape[1] * given.get("group", 1)
+    if not (count := len(window)):
         return {}
-    window, count = Dims(given["kernel_shape"]), len(given["kernel_shape"])
+    rounding = "EXPLICIT_ROUND_UP" if given.get("ceil_mode") else "EXPLICIT_ROUND_DOWN"
     pads = given.get("pads", [0] * 2 * count)
-    return {
+    return settings | {
+        "padding_mode": PaddingMode.__members__.get(given.get("auto_pad", ""), PaddingMode[rounding]),
         "kernel_size_nd": window,
         "window_size_nd": window,
         "stride_nd": Dims(given.get("strides", [1] * count)),
@@ -99,12 +104,14 @@ def adopt(graph: Graph, network: Network) -> None:
     """Makes a network that has passed its check the contents of an empty graph."""
     graph.network = network
     graph.inputs = [graph.tensor(name) for name in network.inputs]
-    for index, node in enumerate(network.nodes):
+    nodes = network.nodes
+    windows = [_window_settings(network, node) for node in nodes]  # first, since any change ends the known types
+    for index, node in enumerate(nodes):
         kind, fixed = _KINDS.get(node.op_type, (LayerType.PLUGIN_V2, {}))
-        settings = {key: node.attributes[name] for name, key in _SETTINGS.items() if name in node.attributes}
+        settings = {name: node.attributes[name] for name in _SETTINGS if name in node.attributes}
         name = graph.unused_name(node.name or f"node_of_{next(filter(None, node.outputs), index)}")
         inputs = [graph.tensor(tensor) if tensor else None for tensor in node.inputs]
-        record = Record(kind, name, inputs, fixed | settings | _window_settings(node), node=index)
+        record = Record(kind, name, inputs, fixed | settings | windows[index], node=index)
         record.outputs = [graph.tensor(tensor, record) for tensor in node.outputs if tensor]
         if node.op_type in ("Conv", "ConvTranspose"):
             record.settings |= {

@@ -13,6 +13,7 @@ from ._enums import ErrorCode, OnnxParserFlag
 from ._logger import Flags, ILogger, Reporter
 from ._network import INetworkDefinition
 from ._onnx_layers import adopt
+from ._plugins import is_operator
 from ._version import MAJOR, versions
 
 
@@ -89,13 +90,7 @@ class OnnxParser(Flags, Reporter):
         return self._parse(os.fspath(model), None)
 
     def supports_operator(self, op_name: str) -> bool:
-        network = Network()
-        try:
-            network.add(op_name)
-            network.check()
-        except Error as error:  # With no inputs most operators are wrong, but they are known.
-            return error.code == "invalid_model"
-        return True
+        return is_operator(op_name) or is_operator(op_name, "com.microsoft")
 
     def supports_model(self, model: Any, path: Path | None = None) -> tuple[bool, list[tuple[list[int], bool]]]:
         return self._survey(model, path), list(self._subgraphs)
