@@ -190,7 +190,18 @@ def test_a_string_operator_in_the_middle():
     partition = check(parse(18, text), {"x": f32([-1, 2, 3])})
     assert [part.nodes for part in partition.regions] == [["Relu_0"], ["Neg_4"]]
     assert partition.left_out["StringNormalizer_2"] == "the operator StringNormalizer is not supported"
-    assert "element type 8" in partition.left_out["Cast_1"]
+    assert partition.left_out["Cast_1"] == "strings are not supported"
+
+
+def test_string_inputs_and_weights_stay_with_the_host():
+    text = """(string[2] x) => (float[2] y) {
+        more = Constant<value = string[1] {"5"}>()
+        s = StringConcat(x, point) t = StringConcat(s, more) u = Identity(t) a = Cast<to = 1>(u) y = Neg(a) }"""
+    model = parse(20, text, point=np.array(["."], object))
+    partition = check(model, {"x": np.array(["1", "22"], object)})
+    assert [part.nodes for part in partition.regions] == [["Neg_5"]]
+    with pytest.raises(tensorkiln.Error, match="holds strings"):
+        tensorkiln.build(model)
 
 
 def test_types_after_an_unknown_operator_come_from_the_model():

@@ -11,7 +11,13 @@ typedef struct {
   kiln_bytes embedded; /* in an engine file: the section that stands in for every external file */
   /* If the model is a link: the folder of the file behind it. Links in `folder` may lead there too. Or NULL. */
   const char *linked_folder;
+  /* For a model that is only to be split: a tensor of strings is not refused. Its type is then DTYPE_STRING, and its
+   * `data` is of use only to kiln_onnx_write. */
+  bool keeps_strings;
 } kiln_onnx_storage;
+
+/* That of a model in the file at `path`. */
+kiln_onnx_storage kiln_onnx_storage_beside(kiln_arena *arena, const char *path);
 
 /* Parses and checks a ModelProto, which must outlive the result. A file of another kind is refused by name. */
 const kiln_model *kiln_onnx_read(kiln_arena *arena, kiln_bytes file, const kiln_onnx_storage *storage);

@@ -325,9 +325,13 @@ const kiln_model *kiln_onnx_read(kiln_arena *arena, kiln_bytes file, const kiln_
   return model;
 }
 
-const kiln_model *kiln_onnx_read_file(kiln_arena *arena, kiln_bytes file, const char *path) {
+kiln_onnx_storage kiln_onnx_storage_beside(kiln_arena *arena, const char *path) {
   const char *resolved = kiln_path_resolve(arena, path);
-  kiln_onnx_storage storage = {.folder = kiln_path_folder(arena, path),
-                               .linked_folder = resolved ? kiln_path_folder(arena, resolved) : NULL};
+  return (kiln_onnx_storage){.folder = kiln_path_folder(arena, path),
+                             .linked_folder = resolved ? kiln_path_folder(arena, resolved) : NULL};
+}
+
+const kiln_model *kiln_onnx_read_file(kiln_arena *arena, kiln_bytes file, const char *path) {
+  kiln_onnx_storage storage = kiln_onnx_storage_beside(arena, path);
   return kiln_onnx_read(arena, file, &storage);
 }

@@ -155,8 +155,13 @@ kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const ch
   if (!label) label = kiln_sprintf(reader->scratch, "weight '%s'", weight.name);
   kiln_field field;
   int64_t type_number = kiln_message_find(message, TENSOR_DTYPE, &field) ? kiln_field_integer(&field) : 0;
-  weight.data_dtype = weight.dtype = kiln_onnx_dtype(type_number, label);
+  bool is_text = type_number == DTYPE_STRING && reader->storage.keeps_strings;
+  weight.data_dtype = weight.dtype = is_text ? (kiln_dtype)DTYPE_STRING : kiln_onnx_dtype(type_number, label);
   read_dims(reader, message, TENSOR_DIMS, label, &weight);
+  if (is_text) {
+    weight.data = kiln_duplicate(reader->arena, &message, sizeof message);
+    return weight;
+  }
   weight.data = encoded_data(reader, message, label, &weight);
   if (kiln_weight_is_missing(&weight)) return weight;
   if (kiln_onnx_elements_per_byte(weight.data_dtype) > 1) weight.data = unpacked(reader->arena, &weight);
@@ -170,6 +175,7 @@ static kiln_weight sparse_part(kiln_reader *reader, kiln_message message, int nu
   kiln_field field;
   kiln_weight part = {0};
   if (kiln_message_find(message, number, &field)) part = kiln_read_tensor(reader, kiln_field_message(&field), label);
+  if (part.dtype == (kiln_dtype)DTYPE_STRING) kiln_onnx_dtype(DTYPE_STRING, label ? label : "a sparse weight");
   if (kiln_weight_is_missing(&part))
     kiln_raise(KILN_INVALID_MODEL, "%s lacks its values or its indices; export it again",
                label ? label : "a sparse weight");

@@ -49,6 +49,7 @@ void kiln_read_type(kiln_reader *reader, kiln_message message, const char *label
   kiln_message tensor = kiln_field_message(&field);
   int64_t element = kiln_message_find(tensor, TYPE_ELEMENT, &field) ? kiln_field_integer(&field) : 0;
   bool known = element > 0 && element <= INT16_MAX && kiln_dtype_bytes((kiln_dtype)element);
-  if (known || label) port->dtype = kiln_onnx_dtype(element, label);
+  if (element == DTYPE_STRING && reader->storage.keeps_strings) port->dtype = (kiln_dtype)DTYPE_STRING;
+  else if (known || label) port->dtype = kiln_onnx_dtype(element, label);
   if (kiln_message_find(tensor, TYPE_SHAPE, &field)) read_shape(reader, kiln_field_message(&field), label, port);
 }

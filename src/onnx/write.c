@@ -79,6 +79,12 @@ static void write_tensor_fields(model_writer *writer, const kiln_weight *weight)
   for (int i = 0; i < weight->rank; i++) kiln_encode_integer(out, TENSOR_DIMS, weight->dims[i]);
   kiln_encode_integer(out, TENSOR_DTYPE, weight->dtype);
   kiln_encode_string(out, TENSOR_NAME, weight->name);
+  if (weight->dtype == (kiln_dtype)DTYPE_STRING) {
+    kiln_field field;
+    for (kiln_message tensor = *(const kiln_message *)weight->data; kiln_message_next(&tensor, &field);)
+      if (field.number == TENSOR_STRING_DATA) kiln_encode_bytes(out, field.number, kiln_field_bytes(&field));
+    return;
+  }
   if (kiln_weight_is_missing(weight)) {
     write_entry(out, ENTRY_STRIPPED, "1");
     kiln_encode_integer(out, TENSOR_LOCATION, LOCATION_EXTERNAL);

@@ -8,11 +8,13 @@
 #include "onnx/schema.h"
 #include "ops/scope.h"
 
-enum { GRAPH_VALUE_INFO = 13, MOST_SHAPE_ELEMENTS = 2 * KILN_MAX_RANK };
+enum { MOST_SHAPE_ELEMENTS = 2 * KILN_MAX_RANK };
+
+static bool is_text(kiln_dtype dtype) { return dtype == (kiln_dtype)DTYPE_STRING; }
 
 kiln_table kiln_read_declarations(kiln_arena *arena, kiln_bytes file) {
   kiln_table declarations = {.arena = arena};
-  kiln_reader reader = kiln_reader_create(arena, NULL);
+  kiln_reader reader = kiln_reader_create(arena, &(kiln_onnx_storage){.keeps_strings = true});
   kiln_field field, type;
   kiln_message_find(kiln_message_of(file), MODEL_GRAPH, &field);
   for (kiln_message graph = kiln_field_message(&field); kiln_message_next(&graph, &field);) {
@@ -38,6 +40,7 @@ typedef struct {
   kiln_attempt attempt;
   kiln_scope scope;
   kiln_table axes; /* from an axis's name to its kiln_size */
+  bool functions_hold_text;
 } finder;
 
 static void record(finder *s, kiln_port port, const kiln_value *value) {
@@ -91,7 +94,7 @@ static kiln_value *as_sizes(finder *s, kiln_value *input) {
 
 static void declare(finder *s, const kiln_port *port) {
   kiln_value *value = NULL;
-  if (port->kind == KILN_PORT_TENSOR && port->dtype && port->rank >= 0) {
+  if (port->kind == KILN_PORT_TENSOR && port->dtype && !is_text(port->dtype) && port->rank >= 0) {
     kiln_shape shape = {0};
     for (int axis = 0; axis < port->rank; axis++) kiln_shape_push(&shape, axis_size(s, port, axis));
     kiln_value *input = s->attempt.inputs[s->model.graph.inputs.count] =
@@ -108,9 +111,11 @@ static kiln_port declaration_of(const finder *s, const kiln_node *node, const ch
   if (declared) return *declared;
   kiln_port port = kiln_undeclared_port(name);
   KILN_EACH(attribute, node->attributes) {
+    if (!strcmp(node->op_type, "Constant") && attribute->tensor) port.dtype = attribute->tensor->dtype;
     if (strcmp(node->op_type, "Cast") != 0 || strcmp(attribute->name, "to") != 0 || !attribute->ints.count) continue;
     int64_t to = attribute->ints.at[0];
-    if (to > 0 && to <= INT16_MAX && kiln_dtype_bytes((kiln_dtype)to)) port.dtype = (kiln_dtype)to;
+    if (to > 0 && to <= INT16_MAX && (to == DTYPE_STRING || kiln_dtype_bytes((kiln_dtype)to)))
+      port.dtype = (kiln_dtype)to;
   }
   return port;
 }
@@ -122,6 +127,37 @@ static bool has_shapes(const finder *s, const kiln_node *node) {
     if (fact && !fact->value) return false;
   }
   return true;
+}
+
+static bool graph_holds_text(const kiln_source_graph *graph);
+
+static bool attribute_holds_text(const kiln_attribute *attribute) {
+  return (attribute->tensor && is_text(attribute->tensor->dtype)) ||
+         (attribute->type && is_text(attribute->type->dtype)) ||
+         (attribute->graph && graph_holds_text(attribute->graph));
+}
+
+static bool graph_holds_text(const kiln_source_graph *graph) {
+  bool found = false;
+  KILN_EACH(weight, graph->weights) found |= is_text(weight->dtype);
+  KILN_EACH(port, graph->inputs) found |= is_text(port->dtype);
+  KILN_EACH(port, graph->outputs) found |= is_text(port->dtype);
+  KILN_EACH(node, graph->nodes)
+    KILN_EACH(attribute, node->attributes) found |= attribute_holds_text(attribute);
+  return found;
+}
+
+/* Lowering must never see a string. */
+static bool handles_text(const finder *s, const kiln_node *node) {
+  bool found = false, may_call = kiln_function_find(&s->model, node);
+  KILN_EACH(attribute, node->attributes) {
+    found |= attribute_holds_text(attribute);
+    may_call |= attribute->graph != NULL;
+  }
+  kiln_names reads = kiln_node_reads(s->arena, node);
+  KILN_EACH(name, reads) found |= kiln_fact_of(&s->facts, *name) && is_text(kiln_fact_of(&s->facts, *name)->port.dtype);
+  KILN_EACH(name, node->outputs) found |= is_text(declaration_of(s, node, *name).dtype);
+  return found || (may_call && s->functions_hold_text);
 }
 
 static kiln_status try_node(finder *s, kiln_node *node, bool lower) {
@@ -151,9 +187,9 @@ static const char *refusal_from(const finder *s, const kiln_node *node, kiln_sta
 }
 
 static const char *examine(finder *s, kiln_node *node) {
-  bool lower = has_shapes(s, node);
+  bool text = handles_text(s, node), lower = !text && has_shapes(s, node);
   kiln_status status = try_node(s, node, lower);
-  const char *refusal = status ? refusal_from(s, node, status) : NULL;
+  const char *refusal = status ? refusal_from(s, node, status) : text ? "strings are not supported" : NULL;
   KILN_EACH(name, node->outputs) {
     if (!**name) continue;
     kiln_port declared = declaration_of(s, node, *name);
@@ -176,9 +212,16 @@ kiln_facts kiln_find_facts(kiln_arena *arena, const kiln_model *model, const kil
   s.attempt = (kiln_attempt){&s.model, &lowering, graph, KILN_NEW(arena, kiln_value *, most_inputs)};
   s.scope = (kiln_scope){.attempt = &s.attempt, .graph = graph, .opsets = &model->opsets};
   s.axes.arena = arena;
+  KILN_EACH(function, model->functions) {
+    s.functions_hold_text |= graph_holds_text(&function->body);
+    KILN_EACH(attribute, function->defaults) s.functions_hold_text |= attribute_holds_text(attribute);
+  }
 
   kiln_scope_lower(&s.scope, &(kiln_source_graph){"", .weights = source->weights}, NULL);
-  KILN_EACH(weight, source->weights) record_value(&s, weight->name, kiln_weight_value(graph, weight));
+  KILN_EACH(weight, source->weights) {
+    if (is_text(weight->dtype)) record(&s, (kiln_port){weight->name, .dtype = weight->dtype, .rank = -1}, NULL);
+    else record_value(&s, weight->name, kiln_weight_value(graph, weight));
+  }
   KILN_EACH(input, source->inputs) declare(&s, input);
   for (int i = 0; i < source->nodes.count; i++) s.facts.refusals[i] = examine(&s, &source->nodes.at[i]);
   return s.facts;

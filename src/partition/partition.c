@@ -93,8 +93,9 @@ static void open_model(kiln_arena *scratch, void *user) {
   else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
   kiln_partition *p = o->partition = KILN_NEW(arena, kiln_partition, 1);
   p->arena = arena;
-  p->model = o->path ? kiln_onnx_read_file(arena, file, o->path)
-                     : kiln_onnx_read(arena, file, &(kiln_onnx_storage){o->folder});
+  kiln_onnx_storage storage = o->path ? kiln_onnx_storage_beside(arena, o->path) : (kiln_onnx_storage){o->folder};
+  storage.keeps_strings = true;
+  p->model = kiln_onnx_read(arena, file, &storage);
   kiln_table declarations = kiln_read_declarations(arena, file);
   p->facts = kiln_find_facts(arena, p->model, &declarations);
   divide(scratch, &(rules){p, .min_size = 1});
