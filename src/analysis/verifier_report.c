@@ -151,7 +151,8 @@ static void print_diagnosis(kiln_text *text, const kiln_verifier *verifier) {
 void kiln_print_verification(kiln_text *text, const kiln_verifier *verifier) {
   int saved = 0;
   KILN_EACH(sample, verifier->samples) saved += sample->saved;
-  kiln_print(text, "Target      %s (%s)\n", verifier->engine->device->backend->name, verifier->engine->device->name);
+  kiln_print(text, "Target      %s (%s)\n", verifier->engine->device->backend->name,
+             kiln_engine_device_name(verifier->engine));
   kiln_print(text, "Against     %s, within %g\n",
              !saved                             ? "the fp32 reference"
              : saved == verifier->samples.count ? "saved outputs"
@@ -278,7 +279,7 @@ void kiln_print_verification_json(kiln_text *text, const kiln_verifier *verifier
   const kiln_worst_sample *worst = verifier->worst;
   kiln_print(text, "{");
   put_string(text, "target", verifier->engine->device->backend->name);
-  put_string(text, "device", verifier->engine->device->name);
+  put_string(text, "device", kiln_engine_device_name(verifier->engine));
   put_bool(text, "passed", kiln_verifier_passes(verifier));
   put_number(text, "tolerance", verifier->tolerance);
   put_outputs(text, verifier);

@@ -254,7 +254,7 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
   const kiln_recipe *recipe = &engine->options->recipe;
   kiln_print(text, "{\n  ");
   print_member(text, "target", engine->device->backend->name);
-  print_member(text, "device", engine->device->name);
+  print_member(text, "device", kiln_engine_device_name(engine));
   print_member(text, "precision", precision_names[recipe->precision]);
   kiln_print(text, "\"tf32\": %s,\n  \"inputs\": [", recipe->tf32 ? "true" : "false");
   print_ports(text, engine, true, true);
@@ -275,8 +275,11 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
 
 static void describe_text(kiln_text *text, const kiln_engine *engine, const kiln_program *program) {
   const kiln_recipe *recipe = &engine->options->recipe;
-  kiln_print(text, "Target      %s (%s)\n", engine->device->backend->name, engine->device->name);
-  kiln_print(text, "Precision   %s%s\n", recipe->strongly_typed ? "strongly typed" : precision_names[recipe->precision],
+  kiln_print(text, "Target      %s (%s)\n", engine->device->backend->name, kiln_engine_device_name(engine));
+  kiln_print(text, "Precision   %s%s\n",
+             engine->dla              ? "by layer"
+             : recipe->strongly_typed ? "strongly typed"
+                                      : precision_names[recipe->precision],
              recipe->tf32 ? ", with TF32" : "");
   print_ports(text, engine, true, false);
   print_ports(text, engine, false, false);

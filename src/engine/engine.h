@@ -31,6 +31,7 @@ struct kiln_engine {
   const kiln_model *model;
   const kiln_model *compiled;      /* the model with the quantizers that the recipe adds, if any */
   const struct kiln_dla_plan *dla; /* NULL, unless `compiled` is a software model of DLA */
+  const char *dla_name;            /* with `dla`: the device's name, and that it only stands in */
   kiln_store *store;               /* of the model, as it was read; NULL if it is the caller's */
   kiln_named_weights weights;
   bool stripped; /* Some weights are missing, so it is lowered, to learn its outputs, but not compiled. */

@@ -51,7 +51,9 @@ void kiln_engine_find_signature(kiln_engine *engine) {
 kiln_target kiln_engine_target(const kiln_engine *engine) {
   return engine ? engine->device->backend->target : KILN_TARGET_AUTO;
 }
-const char *kiln_engine_device_name(const kiln_engine *engine) { return engine ? engine->device->name : NULL; }
+const char *kiln_engine_device_name(const kiln_engine *engine) {
+  return !engine ? NULL : engine->dla ? engine->dla_name : engine->device->name;
+}
 int kiln_engine_input_count(const kiln_engine *engine) { return engine ? engine->model->graph.inputs.count : 0; }
 int kiln_engine_output_count(const kiln_engine *engine) { return engine ? engine->model->graph.outputs.count : 0; }
 int kiln_engine_profile_count(const kiln_engine *engine) { return engine ? engine->profiles.list.count : 0; }

@@ -112,6 +112,8 @@ void kiln_engine_compile(kiln_engine *engine) {
   kiln_arena *arena = kiln_arena_create(engine->arena); /* No variant outlives the first. */
   if (options->recipe.dla && !engine->stripped) {
     engine->dla = kiln_dla_plan_create(arena, engine->model, options);
+    engine->dla_name = kiln_sprintf(arena, "a software model of %s's DLA on %s", kiln_dla_name(options->recipe.dla),
+                                    engine->device->name);
     engine->compiled = engine->dla->simulation;
     engine->node_pins = engine->dla->pins;
   } else {
