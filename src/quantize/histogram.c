@@ -105,7 +105,8 @@ static double entropy_cut(const kiln_histogram *h, int used) {
   }
   int best = used;
   double least = divergence(&s, used, used);
-  for (int cut = used - 1; cut >= used / 16; cut--) {
+  /* Most values must stay. Where none is small, as after a sigmoid, a cut at the least of them has no divergence. */
+  for (int cut = used - 1; cut >= used / 16 && s.count[cut] >= s.count[used] / 2; cut--) {
     double found = h->bins[cut - 1] ? divergence(&s, cut, used) : INFINITY;
     if (found < least - FLT_EPSILON) least = found, best = cut;
   }
