@@ -293,6 +293,46 @@ def test_bytes_reach_the_model_unscaled(export, tmp_path, dtype):
     assert outputs[0]["values"] == [1, 4, 2, 5, 3, 255]
 
 
+# ---- DLA
+
+
+def test_a_full_line_for_a_standalone_loadable(kiln, trtexec, tmp_path):
+    random = np.random.default_rng(0)
+    nodes = [
+        helper.make_node("Conv", ["images", "stem"], ["a"], "/model.0/conv/Conv", pads=[1] * 4),
+        helper.make_node("Sigmoid", ["a"], ["b"], "/model.0/act/Sigmoid"),
+        helper.make_node("Mul", ["a", "b"], ["c"], "/model.0/act/Mul"),
+        helper.make_node("Conv", ["c", "head"], ["s8"], "/model.24/m.0/Conv"),
+    ]
+    shapes = {"stem": (16, 3, 3, 3), "head": (18, 16, 1, 1)}
+    weights = {name: random.standard_normal(shape, np.float32) / 4 for name, shape in shapes.items()}
+    inputs = {"images": (TensorProto.FLOAT, ["batch", 3, 32, 32])}
+    model = save_model(tmp_path / "yolo.onnx", nodes, inputs, {"s8": TensorProto.FLOAT}, weights)
+    (tmp_path / "samples").mkdir()
+    images = save_array(tmp_path / "samples" / "images.npy", random.random((1, 3, 32, 32), np.float32))
+    kiln("calibrate", model, "--samples", images.parent, "-o", tmp_path / "qat2ptq.cache")
+    line = """--minShapes=images:1x3x32x32 --maxShapes=images:1x3x32x32 --optShapes=images:1x3x32x32
+        --shapes=images:1x3x32x32 --onnx=yolo.onnx --useDLACore=1 --buildDLAStandalone --saveEngine=yolo.bin
+        --inputIOFormats=int8:dla_hwc4 --outputIOFormats=fp16:chw16 --int8 --fp16 --calib=qat2ptq.cache
+        --precisionConstraints=obey --layerPrecisions=/model.24/m.0/Conv:fp16"""
+    done = trtexec(*line.split())
+    assert "'yolo.bin' is a folder, and not a DLA loadable" in done.stderr and "Performance" not in done.stdout
+
+    folder = tmp_path / "yolo.bin"
+    onnx.checker.check_model(folder / "model_noqdq.onnx", full_check=True)
+    assert (folder / "layer_precisions.txt").read_text() == "/model.24/m.0/Conv:fp16\n"
+    script = (folder / "trtexec.sh").read_text()
+    for flag in "--useDLACore=1", "--buildDLAStandalone", "--int8", "int8:dla_hwc4", "fp16:chw16":
+        assert flag in script
+
+    # Without that flag the same line runs, in the software model.
+    line = line.replace("--buildDLAStandalone --saveEngine=yolo.bin", f"--loadInputs=images:{images} --exportOutput=o")
+    assert "and not of a DLA" in trtexec(*line.split()).stderr
+    (want,) = ReferenceEvaluator(str(model)).run(None, {"images": np.load(images)})
+    error = np.linalg.norm(values(json.loads((tmp_path / "o").read_text()))["s8"] - want) / np.linalg.norm(want)
+    assert 1e-3 < error < 0.05
+
+
 # ---- Building
 
 
