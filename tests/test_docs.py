@@ -56,6 +56,14 @@ def test_the_readme_gets_an_engine_running(follow):
     assert "&&&& PASSED" in printed and printed.endswith("(4, 10)\n")
 
 
+def test_the_page_on_tensorrts_python_api(follow):
+    assert follow("docs/tensorrt-python.md") == "10.16.0 int32 (2, 1, 7, 7)\n"
+
+
+def test_the_page_on_networks(follow):
+    assert re.fullmatch(r"\(-1, 8, 16, 16\)\n27.0\n<.*: \['pixels'\] -> \['label'\]>\n", follow("docs/network.md"))
+
+
 def test_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)

@@ -83,6 +83,15 @@ def test_a_file_can_be_changed_at_both_ends():
     assert_close(run(original, x=X)["y"], WANT)
 
 
+def test_a_type_follows_its_tensor_to_a_new_name():
+    network = Network.read(MODEL)
+    before = network.type_of("c")
+    network.rename("c", "d")
+    assert network.type_of("d") == before
+    with pytest.raises(Error, match="no tensor 'c'"):
+        network.type_of("c")
+
+
 def test_an_unsupported_node_can_be_replaced():
     model = onnx.ModelProto.FromString(MODEL.SerializeToString())
     model.graph.node[1].op_type = "Strange"

@@ -215,6 +215,14 @@ def test_lent_memory():
     assert memory.read().any()
 
 
+@everywhere
+def test_an_index_out_of_range_fails_a_synchronous_run():
+    build = Build(parse(17, "(int64[1] i) => (float[1] y) { y = Gather(table, i) }", table=f32([1, 2])))
+    index, y = Buffer(i64([2])), Buffer(f32([0]))
+    assert not build.engine().create_execution_context().execute_v2([int(index), int(y)])
+    assert "Gather_0" in build.log.take()
+
+
 def test_profile_mistakes():
     build = Build(MODEL)
     for corners in [(2,), (1,), (3,)], [(1,), (1, 1), (1,)], [(-1,), (1,), (1,)]:

@@ -162,9 +162,13 @@ static void rename_tensor(kiln_network *network, void *user) {
                new_name);
   if (!*name || !visit_name(graph, name, new_name))
     kiln_raise(KILN_INVALID_ARGUMENT, "the network has no tensor '%s' to rename; check the name", name);
+  /* The other answers still hold. */
+  const kiln_tensor *type = kiln_tensors_find(&network->types, name);
+  kiln_tensors_put(&network->types, name, NULL);
+  kiln_tensors_put(&network->types, new_name, type);
 }
 
 kiln_status kiln_network_rename(kiln_network *network, const char *name, const char *new_name) {
   if (!network || !name || !new_name) return kiln_null_argument(__func__);
-  return kiln_network_change(network, rename_tensor, (const char *[]){name, new_name});
+  return kiln_network_ask(network, rename_tensor, (const char *[]){name, new_name});
 }

@@ -1,6 +1,6 @@
 """From a graph to the network that is built, with the types and formats that the script gave its inputs and outputs."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._arrays import DTYPE_NUMBERS
 from .._network import Network
@@ -34,6 +34,10 @@ def _needs_cast(tensor: ITensor, inner: DataType | None, formats: dict[str, str]
 def finish(graph: Graph) -> Finished:
     graph.write(graph.records)
     finished = Finished(network := graph.network.copy())
+    # Parsed nodes get their names only now, since after any change the network must find its types again.
+    for index, record in enumerate(record for record in graph.records if not record.write):
+        if (node := network.node(index)).name != record.name:
+            network.replace(index, replace(node, name=record.name))
     for index, tensor in enumerate(graph.inputs):
         inner, axes = network.input(index)
         if _needs_cast(tensor, FROM_NUMPY.get(inner), finished.input_formats) and axes is not None:

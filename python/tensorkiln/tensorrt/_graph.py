@@ -7,7 +7,7 @@ a type or an engine is wanted. Changing it then takes back its nodes, and all th
 import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -74,7 +74,7 @@ class Graph:
 
     def take_back(self, record: Record | None = None) -> None:
         """Call it before a layer changes; without one, before anything else does that types depend on."""
-        if record and record.node is None:
+        if record and (record.node is None or not record.write):
             return
         while self._written:
             last = self._written.pop()
@@ -105,10 +105,6 @@ class Graph:
         if tensor._type is None or not (tensor._producer and tensor._producer.write):
             tensor._type = self.network.type_of(tensor.name)
         return tensor._type
-
-    def change_parsed(self, record: Record, **changes: Any) -> None:
-        assert record.node is not None
-        self.network.replace(record.node, replace(self.network.node(record.node), **changes))
 
     def _write_one(self, record: Record) -> None:
         if not record.write:
@@ -174,7 +170,7 @@ class ITensor(Reporter):
 
     @dtype.setter
     def dtype(self, dtype: DataType) -> None:
-        if self._producer and self._producer.write:
+        if self._producer:
             self._graph.take_back(self._producer)
         self._dtype = dtype
 

@@ -1,5 +1,6 @@
 """What all layers share."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -48,10 +49,7 @@ class ILayer(Reporter):
     @name.setter
     def name(self, name: str) -> None:
         name = self._graph.unused_name(name or self.name, self.name)
-        if self._record.write:
-            self._graph.take_back(self._record)
-        else:
-            self._graph.change_parsed(self._record, name=name)
+        self._graph.take_back(self._record)
         self._record.name = name
 
     @property
@@ -83,11 +81,13 @@ class ILayer(Reporter):
             raise Error(f"layer {record.name!r} has no input {index}; count from 0")
         inputs = record.inputs + [None] * (index + 1 - len(record.inputs))
         inputs[index] = graph.check_own(tensor)
-        graph.take_back(record)
+        graph.take_back(record if record.write else None)
         record.inputs = inputs
         if not record.write:
             graph.rewired = True
-            graph.change_parsed(record, inputs=[tensor.name if tensor else "" for tensor in inputs])
+            assert record.node is not None
+            names = [tensor.name if tensor else "" for tensor in inputs]
+            graph.network.replace(record.node, dataclasses.replace(graph.network.node(record.node), inputs=names))
 
     @property
     def precision(self) -> DataType:
@@ -111,13 +111,11 @@ class ILayer(Reporter):
         return index in self._record.output_types
 
     def set_output_type(self, index: int, dtype: DataType) -> None:
-        if self._record.write:
-            self._graph.take_back(self._record)
+        self._graph.take_back(self._record)
         self._record.output_types[range(self.num_outputs)[index]] = dtype
 
     def reset_output_type(self, index: int) -> None:
-        if self._record.write:
-            self._graph.take_back(self._record)
+        self._graph.take_back(self._record)
         self._record.output_types.pop(index, None)
 
 

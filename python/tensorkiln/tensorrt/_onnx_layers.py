@@ -104,21 +104,17 @@ def adopt(graph: Graph, network: Network) -> None:
     """Makes a network that has passed its check the contents of an empty graph."""
     graph.network = network
     graph.inputs = [graph.tensor(name) for name in network.inputs]
-    nodes = network.nodes
-    windows = [_window_settings(network, node) for node in nodes]  # first, since any change ends the known types
-    for index, node in enumerate(nodes):
+    for index, node in enumerate(network.nodes):
         kind, fixed = _KINDS.get(node.op_type, (LayerType.PLUGIN_V2, {}))
         settings = {name: node.attributes[name] for name in _SETTINGS if name in node.attributes}
         name = graph.unused_name(node.name or f"node_of_{next(filter(None, node.outputs), index)}")
         inputs = [graph.tensor(tensor) if tensor else None for tensor in node.inputs]
-        record = Record(kind, name, inputs, fixed | settings | windows[index], node=index)
+        record = Record(kind, name, inputs, fixed | settings | _window_settings(network, node), node=index)
         record.outputs = [graph.tensor(tensor, record) for tensor in node.outputs if tensor]
         if node.op_type in ("Conv", "ConvTranspose"):
             record.settings |= {
                 "kernel": partial(_weights, graph, record, 1),
                 "bias": partial(_weights, graph, record, 2),
             }
-        if name != node.name:
-            graph.change_parsed(record, name=name)
         graph.records.append(record)
     graph.outputs = [graph.tensor(name) for name in dict.fromkeys(network.outputs)]
