@@ -43,7 +43,7 @@ INLINE words accumulate_quads(words sum, words a, words b) {
 
 INLINE words widen_bytes(const void *from, bool is_signed) {
   uint8x8_t bytes = (uint8x8_t)vdup_n_s32(*(const loose_word *)from);
-  return is_signed ? vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)bytes)))
+  return is_signed ? (words)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)bytes)))
                    : (words)vmovl_u16(vget_low_u16(vmovl_u8(bytes)));
 }
 

@@ -415,6 +415,35 @@ TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 3
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
 TEST(image_norms_are_close) { compare(arena, &kiln_cpu_image_norm, make_norm, 300, 1e-5); }
 
+TEST(nibbles_stand_for_their_weights) {
+  enum { BLOCK_WORDS = 2, WORDS = 5, DEPTH = 8 * WORDS, WIDEST = 4 * KILN_MOST_LANES };
+  const kiln_isa *isas[KILN_MOST_ISAS];
+  trial t = {arena};
+  for (int i = 0, count = kiln_isa_list(isas); i < count; i++)
+    for (int64_t number = 0; number < 2 * isas[i]->panel_columns / isas[i]->lanes; number++) {
+      float *packed = KILN_NEW(arena, float, DEPTH *WIDEST), row[DEPTH], weights[DEPTH * WIDEST], want[WIDEST] = {0};
+      kiln_nibble_panel panel = {(char *)packed, (1 + number / 2) * isas[i]->lanes, BLOCK_WORDS, number % 2, 16 + 8};
+      int64_t width = panel.width;
+      for (int k = 0; k < DEPTH; k++) row[k] = (float)random_scalar(&t, KILN_FLOAT32).f;
+      for (int64_t k = 0; k < DEPTH; k++)
+        for (int64_t c = 0; c < width; c++) {
+          float *scale = packed + k / 8 / BLOCK_WORDS * (1 + panel.shifted + BLOCK_WORDS) * width + c;
+          if (k / 8 % BLOCK_WORDS == 0 && k % 8 == 0) *scale = (float)random_scalar(&t, KILN_FLOAT32).f;
+          if (panel.shifted && scale[width] == 0) scale[width] = (float)(16 + below(&t, 16));
+          uint32_t word, nibble = (uint32_t)below(&t, 16);
+          float *at = scale + (1 + panel.shifted + k / 8 % BLOCK_WORDS) * width;
+          memcpy(&word, at, sizeof word), word |= nibble << k % 8 * 4, memcpy(at, &word, sizeof word);
+          weights[k * width + c] = ((float)(16 + nibble) - (panel.shifted ? scale[width] : panel.raised_zero)) * *scale;
+          want[c] += row[k] * weights[k * width + c];
+        }
+      float got[DEPTH * WIDEST];
+      isas[i]->expand_nibbles(got, &panel, 1, WORDS - 1);
+      for (int64_t k = 8 * width; k < DEPTH * width; k++) assert_true(got[k - 8 * width] == weights[k]);
+      isas[i]->multiply_nibbles(got, row, &panel, WORDS);
+      for (int64_t c = 0; c < width; c++) assert_true(got[c] == want[c]);
+    }
+}
+
 /* Errors are relative, except that one below `floor` always passes. These are the bounds in docs/cpu.md. */
 TEST(functions_keep_their_error_bounds) {
   static const struct {
@@ -465,6 +494,7 @@ int main(void) {
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),
       cmocka_unit_test(image_norms_are_close),
+      cmocka_unit_test(nibbles_stand_for_their_weights),
       cmocka_unit_test(functions_keep_their_error_bounds),
       cmocka_unit_test(an_unknown_instruction_set_is_refused),
   };
