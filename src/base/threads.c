@@ -15,9 +15,9 @@
 #include "base/report.h"
 
 /* Long enough to bridge the gaps between the kernels of a run, and short enough to leave an idle process idle. */
-static const double SPIN_SECONDS = 300e-6;
+static const double SPIN_SECONDS = 1e-3;
 
-enum { CACHE_LINE_BYTES = 64, SPINS_PER_YIELD = 64, MOST_PROCESSORS = 8192, PATH_BYTES = 1024 };
+enum { CACHE_LINE_BYTES = 64, SPINS_PER_YIELD = 256, MOST_PROCESSORS = 8192, PATH_BYTES = 1024 };
 
 /* The pool's `gate` counts the workers inside the loop in its low bits, and the loops so far in its high bits. */
 enum { GATE_OPEN = 1 << 24, GATE_INSIDE = GATE_OPEN - 1, GATE_LOOP = 2 * GATE_OPEN };

@@ -37,9 +37,19 @@ static const char *processor_name(kiln_arena *arena) {
   return "CPU";
 }
 
+/* Not every C library knows it, and some virtual machines make it up. */
+static int64_t second_level_cache_bytes(void) {
+  int64_t bytes = 0;
+#ifdef _SC_LEVEL2_CACHE_SIZE
+  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  return bytes > 0 ? KILN_MIN(KILN_MAX(bytes, 256 << 10), 2 << 20) : 512 << 10;
+}
+
 static kiln_device *open_device(kiln_arena *arena, const kiln_device_request *request) {
   kiln_cpu_device *cpu = KILN_NEW(arena, kiln_cpu_device, 1);
   cpu->isa = kiln_isa_choose();
+  cpu->cache_bytes = second_level_cache_bytes();
   kiln_device *device = &cpu->base;
   device->backend = &kiln_cpu_backend;
   device->name = processor_name(arena);

@@ -8,9 +8,14 @@
 typedef struct {
   kiln_device base;
   const kiln_isa *isa;
+  int64_t cache_bytes; /* of the second level, for one core */
 } kiln_cpu_device;
 
 static inline const kiln_isa *kiln_cpu_isa(const kiln_device *device) { return ((const kiln_cpu_device *)device)->isa; }
+
+static inline int64_t kiln_cpu_cache_bytes(const kiln_device *device) {
+  return ((const kiln_cpu_device *)device)->cache_bytes;
+}
 
 /* A call, with the addresses that it has in one run. */
 typedef struct {
@@ -73,6 +78,12 @@ void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_ta
 static inline int64_t kiln_cpu_piece(int64_t length, int64_t most, int64_t unit) {
   int64_t pieces = kiln_ceil_div(KILN_MAX(length, 1), KILN_MAX(most / unit, 1) * unit);
   return kiln_round_up(kiln_ceil_div(KILN_MAX(length, 1), pieces), unit);
+}
+
+/* How long `count` equal tasks take, in tasks. Threads never run quite in step, so the last leaves some waiting. */
+static inline double kiln_cpu_rounds(const kiln_device *device, int64_t count) {
+  int threads = kiln_threads_count(device->threads);
+  return (double)kiln_ceil_div(count, threads) + (threads > 1 ? 0.25 : 0);
 }
 
 /* ---- Weights */

@@ -14,7 +14,6 @@
 
 INLINE floats splat(float x) { return vdupq_n_f32(x); }
 INLINE floats multiply_add(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
-INLINE floats accumulate(floats sum, floats a, floats b) { return vfmaq_f32(sum, a, b); }
 INLINE floats choose(words mask, floats a, floats b) { return vbslq_f32((uint32x4_t)mask, a, b); }
 INLINE floats greater_of(floats a, floats b) { return vmaxq_f32(a, b); }
 INLINE floats lesser_of(floats a, floats b) { return vminq_f32(a, b); }
@@ -29,6 +28,11 @@ INLINE floats permute(floats x, words lanes) {
 }
 
 INLINE words load_pairs(const void *from) { return (words)vmovl_s8(vld1_s8(from)); }
+
+INLINE floats accumulate(floats sum, floats a, floats b) {
+  __asm__ volatile("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+  return sum;
+}
 
 /* A product of two bytes fits in 16 bits. */
 INLINE words accumulate_pairs(words sum, words a, words b) {

@@ -74,21 +74,17 @@ void kiln_cpu_multiply_into(const kiln_cpu_launch *launch, const kiln_cpu_format
 
 /* ---- Tiling */
 
-/* Measured with AVX2 on a Zen 3, at the shapes of ResNet-50 and BERT. */
+/* Measured on a Zen 3 and a Zen 5, at the shapes of ResNet-50 and BERT. */
 enum {
-  /* A second factor of up to this size stays in the second-level cache. Blocks are then wide, so that rows of the
-   * result are written whole, and have few enough sums for the first-level cache. */
-  RESIDENT_FLOATS = 32 << 10,
+  /* A second factor of up to a quarter of the second-level cache stays there. Blocks are then wide, so that rows of the
+   * result are written whole. */
   RESIDENT_COLUMNS = 256,
-  RESIDENT_ROWS = 192,
+  RESIDENT_ROWS = 384,
   RESIDENT_SUMS = 6144,
   /* A larger one streams from memory, and each piece meets a band of rows that stays in the last-level cache. */
   STREAMING_ROWS = 72,
   STREAMING_VECTORS = 8,
-  BAND_FLOATS = 1 << 20,
-
-  TASKS_PER_THREAD = 4,
-  LEAST_TASK_WORK = 1 << 16 /* multiplications */
+  BAND_STEPS = 1 << 20
 };
 
 kiln_cpu_tiling kiln_cpu_tiling_of(const kiln_isa *isa, int64_t matrices, int64_t rows, int64_t columns,
@@ -101,28 +97,40 @@ kiln_cpu_tiling kiln_cpu_tiling_of(const kiln_isa *isa, int64_t matrices, int64_
   return tiling;
 }
 
+/* In multiplications of vectors, roughly. A task also waits for its first look at each factor, and takes time to start.
+ */
+static double tiling_cost(const kiln_device *device, const kiln_cpu_tiling *tiling, int64_t depth) {
+  double rows = (double)KILN_MIN(tiling->block_rows, tiling->rows);
+  double vectors = (double)kiln_ceil_div(KILN_MIN(tiling->block_columns, tiling->columns), kiln_cpu_isa(device)->lanes);
+  double task = (rows + 1) * (vectors + 0.1) * (double)(depth + 8) + 1500;
+  return tiling->block_count > 1 ? task * kiln_cpu_rounds(device, tiling->block_count) + 4000 : task;
+}
+
 kiln_cpu_tiling kiln_cpu_tiling_choose(const kiln_device *device, int64_t matrices, int64_t rows, int64_t columns,
                                        int64_t depth) {
   const kiln_isa *isa = kiln_cpu_isa(device);
-  bool resident = depth * columns <= RESIDENT_FLOATS;
-  int64_t width =
+  bool resident = depth * columns * (int64_t)sizeof(float) <= kiln_cpu_cache_bytes(device) / 4;
+  int64_t widest =
       kiln_cpu_piece(columns, resident ? RESIDENT_COLUMNS : STREAMING_VECTORS * isa->lanes, isa->panel_columns);
-  kiln_cpu_tiling tiling = kiln_cpu_tiling_of(
-      isa, matrices, rows, columns, resident ? KILN_MIN(RESIDENT_SUMS / width, RESIDENT_ROWS) : STREAMING_ROWS, width);
+  int64_t tallest = kiln_cpu_piece(
+      rows,
+      resident
+          ? KILN_MIN(RESIDENT_SUMS / KILN_MIN(widest, kiln_round_up(KILN_MAX(columns, 1), isa->lanes)), RESIDENT_ROWS)
+          : STREAMING_ROWS,
+      KILN_TILE_ROWS);
 
-  int threads = kiln_threads_count(device->threads);
-  while (threads > 1 && tiling.block_count < (int64_t)TASKS_PER_THREAD * threads &&
-         KILN_MIN(rows, tiling.block_rows) * tiling.block_columns * depth > 2 * (int64_t)LEAST_TASK_WORK) {
-    bool narrow = tiling.block_columns == isa->panel_columns;
-    if (!narrow && 4 * tiling.block_columns > tiling.block_rows)
-      tiling = kiln_cpu_tiling_of(isa, matrices, rows, columns, tiling.block_rows, tiling.block_columns / 2);
-    else if (tiling.block_rows >= 8 * (int64_t)KILN_TILE_ROWS)
-      tiling = kiln_cpu_tiling_of(isa, matrices, rows, columns, tiling.block_rows / 2 + KILN_TILE_ROWS,
-                                  tiling.block_columns);
-    else break;
-  }
-  tiling.band_blocks = resident ? 1 : kiln_cpu_piece(tiling.blocks_down, BAND_FLOATS / (tiling.block_rows * depth), 1);
-  return tiling;
+  /* Smaller blocks may share out better. */
+  kiln_cpu_tiling best = kiln_cpu_tiling_of(isa, matrices, rows, columns, tallest, widest);
+  double least = tiling_cost(device, &best, depth);
+  for (int64_t width = widest; width >= isa->panel_columns; width = KILN_MIN(width - isa->panel_columns, width * 3 / 4))
+    for (int64_t height = tallest; height >= KILN_TILE_ROWS;
+         height = KILN_MIN(height - KILN_TILE_ROWS, height * 7 / 8)) {
+      kiln_cpu_tiling tiling = kiln_cpu_tiling_of(isa, matrices, rows, columns, height, width);
+      double cost = tiling_cost(device, &tiling, depth);
+      if (cost < least) least = cost, best = tiling;
+    }
+  best.band_blocks = resident ? 1 : kiln_cpu_piece(best.blocks_down, BAND_STEPS / (best.block_rows * depth), 1);
+  return best;
 }
 
 kiln_cpu_tile kiln_cpu_tile_at(const kiln_cpu_tiling *tiling, int64_t index) {

@@ -5,10 +5,13 @@
  * would, and the engine stays the size of its weights. */
 #include "cpu/winograd.h"
 
+#include <math.h>
+
 enum { TILE = 4, PATCH = 6, PRODUCTS = PATCH * PATCH, TAPS = 9 };
 
 enum {
-  TASK_TILES = 30,
+  USUAL_TILES = 30,
+  MOST_TILES = 60,    /* in a task, if their transformed inputs fit in the cache */
   PASS_CHANNELS = 64, /* of the filters, that are transformed at once */
   FLUSH_FILTERS = 64, /* of the results, that the epilogue takes at once */
   STAGGER = 16        /* floats between the 36 matrices, which would otherwise share sets of the cache */
@@ -31,7 +34,7 @@ typedef struct {
   const float *panels;
   char *scratch;
   int64_t first_tile, tiles;
-  const void *rows[TASK_TILES]; /* of the first matrix of transformed inputs */
+  const void *rows[MOST_TILES]; /* of the first matrix of transformed inputs */
 } task;
 
 /* The corner of a tile, with the number of tiles from it to the end of its line as the length. */
@@ -47,12 +50,14 @@ static void transform_inputs(task *t) {
   for (int64_t i = 0; i < t->tiles; i++) {
     kiln_cpu_line corner = tile_at(plan, t->first_tile + i);
     const float *image = (float *)t->launch->addresses[KILN_WINDOW_INPUT] + corner.image * plan->window.image_pitch;
-    const float *pixels[PRODUCTS], **pixel = pixels;
-    for (int64_t y = corner.y - height->pad; y < corner.y - height->pad + PATCH; y++)
-      for (int64_t x = corner.x - width->pad; x < corner.x - width->pad + PATCH; x++) {
-        bool inside = y >= 0 && y < height->inputs && x >= 0 && x < width->inputs;
-        *pixel++ = inside ? image + y * height->pitch + x * width->pitch : plan->zeros;
-      }
+    const float *pixels[PRODUCTS];
+    int64_t top = corner.y - height->pad, left = corner.x - width->pad, pitch = width->pitch;
+    for (int64_t y = 0; y < PATCH; y++) {
+      uint64_t length = top + y >= 0 && top + y < height->inputs ? (uint64_t)width->inputs : 0;
+      int64_t offset = (top + y) * height->pitch + left * pitch;
+      _Pragma("GCC unroll 6") for (int64_t x = 0; x < PATCH; x++) pixels[y * PATCH + x] =
+          (uint64_t)(left + x) < length ? image + (offset + x * pitch) : plan->zeros;
+    }
     float *row = (float *)(t->scratch + plan->inputs_at) + i * plan->input_pitch;
     t->launch->isa->winograd_input(row, plan->input_step, pixels, plan->window.channels);
     t->rows[i] = row;
@@ -139,8 +144,27 @@ static bool is_three_adjacent_taps(const kiln_cpu_window_axis *axis) {
 static bool is_faster(const kiln_cpu_winograd *plan) {
   double channels = (double)plan->window.channels, filters = (double)plan->filters, tiles = (double)plan->tiles;
   double products = PRODUCTS * tiles * (channels + 8) * filters, edges = 300 * tiles * (channels + filters);
-  double filter_transforms = 200 * (double)kiln_ceil_div(plan->tiles, TASK_TILES) * channels * filters;
+  double filter_transforms = 200 * (double)kiln_ceil_div(plan->tiles, USUAL_TILES) * channels * filters;
   return products + edges + filter_transforms < 0.8 * TAPS * (double)plan->epilogue->rows * (channels + 2) * filters;
+}
+
+/* Every block of tiles transforms its filters anew, and every block of filters its inputs. Costs are in multiplications
+ * of vectors, as measured on a Zen 5. */
+static void choose_tasks(kiln_cpu_winograd *plan, const kiln_device *device) {
+  const kiln_isa *isa = kiln_cpu_isa(device);
+  int64_t fitting = kiln_cpu_cache_bytes(device) / (PRODUCTS * plan->window.channels * (int64_t)sizeof(float));
+  double least = INFINITY;
+  for (int64_t most = KILN_MIN(KILN_MAX(fitting, USUAL_TILES), MOST_TILES); most >= TILE; most--)
+    for (int64_t filter_blocks = 1; filter_blocks <= kiln_threads_count(device->threads); filter_blocks *= 2) {
+      int64_t tiles = kiln_cpu_piece(plan->tiles, most, 1), blocks = kiln_ceil_div(plan->tiles, tiles);
+      int64_t filters = kiln_round_up(kiln_ceil_div(plan->filters, filter_blocks), isa->panel_columns);
+      int64_t count = blocks * kiln_ceil_div(plan->filters, filters);
+      double cost = kiln_cpu_rounds(device, count) *
+                    (double)(KILN_MIN(filters, plan->filters) * (PRODUCTS * tiles + 220) + 300 * tiles);
+      if (cost >= least) continue;
+      least = cost;
+      plan->task_tiles = tiles, plan->tile_blocks = blocks, plan->task_filters = filters, plan->task_count = count;
+    }
 }
 
 const kiln_cpu_winograd *kiln_cpu_winograd_bind(kiln_arena *arena, const kiln_device *device,
@@ -159,13 +183,7 @@ const kiln_cpu_winograd *kiln_cpu_winograd_bind(kiln_arena *arena, const kiln_de
   const kiln_isa *isa = kiln_cpu_isa(device);
   int64_t threads = kiln_threads_count(device->threads);
   plan.zeros = KILN_NEW(arena, float, window->channels);
-  plan.tile_blocks = kiln_ceil_div(plan.tiles, TASK_TILES);
-  if (plan.tile_blocks > threads) plan.tile_blocks = kiln_round_up(plan.tile_blocks, threads);
-  plan.task_tiles = kiln_ceil_div(plan.tiles, plan.tile_blocks);
-  plan.tile_blocks = kiln_ceil_div(plan.tiles, plan.task_tiles);
-  int64_t filter_blocks = KILN_MAX(threads / plan.tile_blocks, 1);
-  plan.task_filters = kiln_round_up(kiln_ceil_div(plan.filters, filter_blocks), isa->panel_columns);
-  plan.task_count = plan.tile_blocks * kiln_ceil_div(plan.filters, plan.task_filters);
+  choose_tasks(&plan, device);
   plan.pass_channels = kiln_cpu_piece(window->channels, PASS_CHANNELS, 4);
 
   plan.input_pitch = kiln_round_up(window->channels, isa->lanes);

@@ -1,4 +1,5 @@
-/* As much of cmocka as the CPU's tests use, for a processor that it is not installed for. The first failure ends the run. */
+/* As much of cmocka as the CPU's tests use, for a processor that it is not installed for. The first failure ends the
+ * run. */
 #pragma once
 
 #include <stdio.h>
@@ -9,7 +10,8 @@ struct CMUnitTest {
   void (*run)(void **state);
 };
 
-#define cmocka_unit_test(function) {#function, function}
+#define cmocka_unit_test(function) \
+  { #function, function }
 
 #define fail_msg(...) (printf("%s:%d: ", __FILE__, __LINE__), printf(__VA_ARGS__), puts(""), exit(1))
 #define assert_true(condition) ((condition) ? (void)0 : fail_msg("%s is false", #condition))
