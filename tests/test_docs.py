@@ -64,6 +64,13 @@ def test_the_page_on_networks(follow):
     assert re.fullmatch(r"\(-1, 8, 16, 16\)\n27.0\n<.*: \['pixels'\] -> \['label'\]>\n", follow("docs/network.md"))
 
 
+def test_a_tensorrt_user_gets_across(follow, tmp_path):
+    printed = follow("docs/from-tensorrt.md")
+    assert printed.count("&&&& PASSED") == 2 and "# trtexec --loadEngine" in printed
+    assert (tmp_path / "times.json").exists() and "max [8, 3, 224, 224]" in printed
+    assert printed.endswith("{'scores': (2, 4, 7, 7)}\n")
+
+
 def test_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)

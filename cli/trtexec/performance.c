@@ -166,8 +166,7 @@ int64_t report_performance(const command_line *line, const input_set *inputs, co
   print_note("Total Host Walltime: %g s", seconds);
   print_note("Total GPU Compute Time: %g s", phases[COMPUTE].mean * (double)trace.count / 1e3);
   if (is_for_dla(inputs->engine)) {
-    print_warning("* These times are those of a software model on %s, and not of a DLA.",
-                  describe_device(inputs->engine));
+    print_warning("* These times are those of %s, and not of a DLA.", describe_device(inputs->engine));
   } else if (kiln_engine_target(inputs->engine) == KILN_TARGET_CUDA) {
     warn_about_bounds(phases, plan->streams.count);
     warn_about_spread(trace, phases[COMPUTE].mean);
