@@ -315,6 +315,25 @@ def test_ports_without_a_format_get_dlas_own_on_the_board(tmp_path):
     assert "x: int8:chw32, in steps of 0.031496" in report
 
 
+def test_an_unsigned_image_goes_straight_to_its_convolution():
+    body = rounded("x", "a", "s") + "c = Conv(a, w) " + rounded("c", "y", "s")
+    made = model((1, 3, 4, 16), body, w=Random(1).conv(5, 3, 1, 1), s=f32(0.03), zero=np.uint8(0))
+    assert [layer["operator"] for layer in plan(build(made))["layers"]] == ["Relu", "Conv", "Relu"]
+    engine = build(made, input_formats="int8:dla_hwc4")
+    assert [layer["operator"] for layer in plan(engine)["layers"]] == ["Conv", "Relu"]
+
+
+@pytest.mark.parametrize("formats", [{}, {"input_formats": "fp16:dla_linear", "output_formats": "fp16:chw16"}])
+def test_verifying_names_the_layer_whose_range_is_too_small(target, formats):
+    rng = Random(0)
+    made = model((1, 3, 4, 32), "a = Conv(x, w) b = Conv(a, w) y = Conv(b, w)", w=rng.conv(3, 3, 1, 1))
+    scales = {"x": 4 / 127, "a": 8 / 127, "b": 0.2 / 127}
+    engine = build(made, target, quantize="int8", precision="fp16", calibration=scales, **formats)
+    result = engine.verify({"x": rng.floats(1, 3, 4, 32).astype(engine.inputs["x"].dtype)})
+    assert not result and len(result.details["tensors"]) == 3
+    assert re.search(r"rises most\n .*'b' \(Conv\) in int8, with a range of 0.2 for values up to", result.text)
+
+
 # ---- For NVIDIA's compiler
 
 STANDALONE = ["--target=dla", "--buildDLAStandalone", "--int8", "--fp16"]

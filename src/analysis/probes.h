@@ -42,3 +42,9 @@ kiln_tensors kiln_trace_prefix(kiln_arena *arena, const kiln_trace *trace, int c
 
 /* For each node of the main graph: whether it depends on the values of the inputs. */
 bool *kiln_find_live_nodes(kiln_arena *arena, const kiln_model *model);
+
+/* ---- dla_trace.c, for an engine that was built for DLA */
+
+/* Probes every layer. The probes have no data, and the trace has nothing else. */
+kiln_trace kiln_trace_dla(kiln_arena *arena, const kiln_case *c);
+void kiln_print_dla_trace(kiln_text *text, const kiln_engine *engine, const kiln_trace *trace);

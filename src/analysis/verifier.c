@@ -189,8 +189,12 @@ static void diagnose(kiln_verifier *verifier, kiln_arena *scratch, void *user) {
   require_samples(verifier);
   kiln_worst_sample *worst = verifier->worst;
   kiln_case *c = &worst->subject;
-  /* To watch or cut a tensor would change how DLA folds and scales its neighbours. */
-  if (worst->diagnosed || verifier->engine->dla) return;
+  if (worst->diagnosed) return;
+  if (verifier->engine->dla) {
+    worst->finding = (kiln_finding){kiln_trace_dla(worst->arena, c), -1};
+    worst->diagnosed = true;
+    return;
+  }
   if (!c->want) c->want = run_reference(verifier, worst->arena, c->inputs);
   c->exact = choose_exact(verifier, scratch);
   if (kiln_verifier_passes(verifier)) {

@@ -137,6 +137,8 @@ static void print_diagnosis(kiln_text *text, const kiln_verifier *verifier) {
     kiln_print(text, "Fix         ");
     if (worst->remedy.flag) print_shell_word(text, worst->remedy.flag);
     kiln_print(text, "%s%s\n", worst->remedy.flag ? "\n            " : "", worst->remedy.advice);
+  } else if (verifier->engine->dla) {
+    kiln_print_dla_trace(text, verifier->engine, &worst->finding.trace);
   } else if (verifier->samples.at[worst->sample].saved) {
     kiln_print(text, "\nNode        none: the engine is within the tolerance of the reference\n");
   } else {

@@ -132,6 +132,7 @@ void kiln_dla_simulate(kiln_arena *arena, kiln_dla_plan *plan, const kiln_option
     else add_layer(&s, layer);
   }
   kiln_arena_destroy(scratch);
+  plan->observable = s.c.model;
   plan->simulation = kiln_dla_wrap(arena, plan, kiln_model_prune(arena, s.c.model));
   plan->pins = pin_gpu_layers(arena, plan);
 }

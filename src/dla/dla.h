@@ -22,9 +22,10 @@ typedef struct kiln_dla_plan {
   kiln_draft draft;
   KILN_LIST(kiln_dla_layer) layers; /* one for each node of the draft */
   kiln_split split;
-  kiln_names problems; /* that are no one layer's */
-  const kiln_model *simulation;
-  const kiln_pins *pins; /* for the nodes of the simulation */
+  kiln_names problems;          /* that are no one layer's */
+  const kiln_model *observable; /* rounds as DLA does, and still gives every tensor of the draft */
+  const kiln_model *simulation; /* what the outputs need of that, in the IO formats */
+  const kiln_pins *pins;        /* for the nodes of the simulation */
 } kiln_dla_plan;
 
 /* For a new build, which need not be for DLA: checks the settings, and gives the recipe the one shape that the engine
@@ -54,7 +55,7 @@ const kiln_model *kiln_dla_wrap(kiln_arena *arena, const kiln_dla_plan *plan, co
 
 /* ---- arithmetic.c */
 
-/* Sets the plan's simulation and pins. */
+/* Sets the plan's two models that round, and its pins. */
 void kiln_dla_simulate(kiln_arena *arena, kiln_dla_plan *plan, const kiln_options *options);
 
 /* ---- report.c */

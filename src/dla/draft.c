@@ -145,7 +145,8 @@ static void name_nodes(kiln_arena *arena, kiln_model *model) {
 }
 
 kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, kiln_model *copy) {
-  kiln_draft d = {arena, .opset = kiln_opset_version(&model->opsets, ""), .scales = kiln_calibration_copy(arena, NULL)};
+  kiln_draft d = {arena, .opset = kiln_opset_version(&model->opsets, ""), .scales = kiln_calibration_copy(arena, NULL),
+                  .non_negative.arena = arena};
   name_nodes(arena, copy);
   kiln_node_list sources = {0};
   KILN_EACH(node, model->graph.nodes) KILN_PUSH(arena, sources, node);
@@ -238,6 +239,11 @@ void kiln_draft_set_string(kiln_draft_pass *p, kiln_node *node, const char *attr
   kiln_attribute added = {attribute, KILN_ATTRIBUTE_STRING, ""};
   KILN_PUSH(p->c.arena, added.strings, value);
   KILN_PUSH(p->c.arena, node->attributes, added);
+}
+
+void kiln_draft_pass_scale(kiln_draft_pass *p, const char *tensor) {
+  float scale = kiln_scale_of(p->d->scales, p->node->outputs.at[0]);
+  if (scale != 0) kiln_calibration_put(p->d->scales, tensor, scale);
 }
 
 void kiln_draft_reshape(kiln_draft_pass *p, const char *tensor) {

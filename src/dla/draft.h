@@ -21,6 +21,7 @@ typedef struct {
   kiln_node_list sources; /* for each node, the one of the user's model that it stands for */
   int opset;
   kiln_calibration *scales;
+  kiln_table non_negative; /* tensors that are known to be, while quantizers are removed */
   KILN_LIST(kiln_change) changes;
   int removed_quantizers, inferred_scales, raised_scales;
 
@@ -98,6 +99,8 @@ const char *kiln_draft_integers(kiln_draft_pass *p, int count, const int64_t *in
 
 /* Replaces the node's attribute, or with a NULL value removes it. */
 void kiln_draft_set_string(kiln_draft_pass *p, kiln_node *node, const char *attribute, const char *value);
+/* Gives a new tensor the scale of the replaced node's output, if that has one. */
+void kiln_draft_pass_scale(kiln_draft_pass *p, const char *tensor);
 /* Gives the replaced node's output as a Reshape of `tensor`. */
 void kiln_draft_reshape(kiln_draft_pass *p, const char *tensor);
 /* Records what became of `node`, for the report. It returns true. */

@@ -191,7 +191,7 @@ static bool crop_deconvolution(kiln_draft_pass *p) {
   kiln_node *whole = copy_without(p, p->node, "pads");
   kiln_draft_set_string(p, whole, "output_padding", NULL);
   const char *y = whole->outputs.at[0] = kiln_compose_name(&p->c, p->node->name, "whole");
-  kiln_calibration_put(p->d->scales, y, kiln_scale_of(p->d->scales, p->node->outputs.at[0]));
+  kiln_draft_pass_scale(p, y);
   const char *starts = kiln_draft_integers(p, 2, at);
   const char *ends = kiln_draft_integers(p, 2, (int64_t[]){at[0] + size[0], at[1] + size[1]});
   kiln_node *slice = KILN_ADD(p, "Slice", NULL, y, starts, ends, kiln_draft_integers(p, 2, (int64_t[]){2, 3}));

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "ops/scope.h"
+
 typedef struct {
   const kiln_draft *d;
   const kiln_node *node;
@@ -285,7 +287,8 @@ static const struct {
               {"Transpose", check_transpose},
               {"Softmax", check_softmax}};
 
-static const char *remedy_for(const kiln_node *node) {
+static const char *remedy_for(const kiln_draft *d, const kiln_node *node) {
+  if (kiln_function_find(d->model, node)) return "it is a function of the model, so inline those with onnx.inliner";
   static const char *const remedies[][2] = {
       {"QuantizeLinear DequantizeLinear",
        "only an 8-bit QuantizeLinear with its own DequantizeLinear can become a scale"},
@@ -306,7 +309,7 @@ kiln_names kiln_dla_violations(const kiln_draft *d, const kiln_node *node, kiln_
   int kind = 0;
   while (kind < KILN_COUNT(layers) && !kiln_node_among(node, layers[kind].types)) kind++;
   if (kind == KILN_COUNT(layers) || !*node->outputs.at[0]) {
-    violate(&c, "DLA has no such layer; %s", remedy_for(node));
+    violate(&c, "DLA has no such layer; %s", remedy_for(d, node));
     return c.found;
   }
   c.x = input(&c, 0);

@@ -27,8 +27,7 @@ static void remember(kiln_draft_pass *p, image found) {
 /* `layer` takes the node's name and scale. */
 static bool finish(kiln_draft_pass *p, kiln_node *layer) {
   const char *name = layer->outputs.at[0] = kiln_compose_name(&p->c, p->node->outputs.at[0], "image");
-  float scale = kiln_scale_of(p->d->scales, p->node->outputs.at[0]);
-  if (scale != 0) kiln_calibration_put(p->d->scales, name, scale);
+  kiln_draft_pass_scale(p, name);
   remember(p, (image){name, 1, 1});
   kiln_draft_reshape(p, name);
   return true;

@@ -206,6 +206,9 @@ const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *m
   plan->draft = kiln_draft_create(arena, model, kiln_dla_fix_shapes(arena, model, recipe));
   kiln_draft *d = &plan->draft;
   kiln_dla_fold_constants(d);
+  /* Such an image goes straight to a convolution, so its unsigned quantizer must not leave a Relu. */
+  KILN_EACH(format, recipe->formats)
+    if (format->layout == KILN_IO_DLA_HWC4) kiln_names_add(&d->non_negative, format->name);
   kiln_dla_remove_quantizers(d, recipe->quantizes ? recipe->scales : NULL);
   bool int8 = recipe->quantization || (d->removed_quantizers && d->scales->entries.count);
   if (recipe->invents_scales) invent_scales(d, recipe);

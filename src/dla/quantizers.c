@@ -34,11 +34,8 @@ static bool remove_pair(kiln_draft_pass *p, const kiln_node *q) {
   }
   /* Quantizers drop a Relu where the codes have no room for negative numbers, so it must come back. */
   const char *x = q->inputs.at[0];
-  const kiln_node *before = kiln_draft_producer(d, x);
-  bool needs_relu = rectifies && !kiln_node_among(before, "Relu Sigmoid HardSigmoid Softmax Abs") &&
-                    !(before && kiln_node_among(before, "MaxPool AveragePool GlobalAveragePool Flatten Reshape") &&
-                      kiln_names_have(&p->memory, before->inputs.at[0]));
-  if (rectifies) kiln_names_add(&p->memory, p->node->outputs.at[0]);
+  bool needs_relu = rectifies && !kiln_names_have(&d->non_negative, x);
+  if (rectifies) kiln_names_add(&d->non_negative, p->node->outputs.at[0]);
   KILN_ADD(p, needs_relu ? "Relu" : "Identity", NULL, x);
   kiln_calibration_put(d->scales, p->node->outputs.at[0], (float)scale);
   if (needs_relu) kiln_draft_note(p, q, "becomes a Relu and a scale, since it has no codes for negative numbers");
@@ -58,7 +55,17 @@ static bool does_nothing(const kiln_draft *d, const kiln_node *node) {
          !kiln_names_have(&d->fixed, mask);
 }
 
+static void follow_signs(kiln_draft *d, const kiln_node *node) {
+  bool keeps =
+      kiln_node_among(node, "MaxPool AveragePool GlobalAveragePool Flatten Reshape Transpose Identity Concat Add Mul");
+  KILN_EACH(name, node->inputs)
+    keeps &= kiln_names_have(&d->non_negative, *name) || (name > node->inputs.at && kiln_node_is(node, "Reshape"));
+  if (node->outputs.count && (keeps || kiln_node_among(node, "Relu Sigmoid HardSigmoid Softmax Abs")))
+    kiln_names_add(&d->non_negative, node->outputs.at[0]);
+}
+
 static bool remove_node(kiln_draft_pass *p) {
+  follow_signs(p->d, p->node);
   const kiln_node *q = partner_of(p->d, p->node);
   if (q) return remove_pair(p, q);
   return does_nothing(p->d, p->node) && KILN_ADD(p, "Identity", NULL, p->node->inputs.at[0]);
