@@ -15,11 +15,11 @@ TARGET = "KILN_TENSORRT_TARGET"
 
 
 @functools.cache
-def _driver():
-    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-    assert not (driver.cuInit(0) or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
-    assert not driver.cuCtxSetCurrent(context)
-    return driver
+def driver():
+    cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0))
+    assert not cuda.cuCtxSetCurrent(context)
+    return cuda
 
 
 class Buffer:
@@ -27,12 +27,13 @@ class Buffer:
 
     def __init__(self, array):
         self._host = np.array(array, order="C")
-        self._driver = _driver() if os.environ[TARGET] == "cuda" else None
+        self._driver = driver() if os.environ[TARGET] == "cuda" else None
         self._place, self._size = ctypes.c_void_p(self._host.ctypes.data), ctypes.c_size_t(self._host.nbytes)
         self._address = ctypes.c_void_p(self._place.value)
         if self._driver:
             assert not self._driver.cuMemAlloc_v2(ctypes.byref(self._address), ctypes.c_size_t(self._host.nbytes + 1))
             assert not self._driver.cuMemcpyHtoD_v2(self._address, self._place, self._size)
+            assert not self._driver.cuCtxSynchronize()
 
     def __del__(self):
         if self._driver:

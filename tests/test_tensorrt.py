@@ -1,5 +1,6 @@
 """tensorkiln.tensorrt as 10.16: parsing, building, running and refitting."""
 
+import ctypes
 import gc
 import io
 import json
@@ -12,7 +13,7 @@ import pytest
 import tensorkiln
 import tensorkiln.tensorrt as trt
 from support import FP16_TOLERANCE, Random, assert_close, f32, i64, parse, run_onnxruntime
-from tensorrt_support import Buffer, Build, Log, infer
+from tensorrt_support import Buffer, Build, Log, driver, infer
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 everywhere = pytest.mark.usefixtures("on_target")
@@ -396,3 +397,26 @@ def test_a_stripped_engine_takes_its_weights_from_onnx():
     assert trt.OnnxParserRefitter(refitter, build.log).refit_from_bytes(model.SerializeToString())
     assert refitter.refit_cuda_engine()
     assert_close(infer(context, x=w[:2])["y"], w[:2] @ w)
+
+
+@pytest.mark.gpu
+def test_streams_come_and_go_and_a_run_can_be_captured(monkeypatch):
+    monkeypatch.setenv("KILN_TENSORRT_TARGET", "cuda")
+    context, cuda = Build(MODEL).engine().create_execution_context(), driver()
+    stream, graph, launcher = (ctypes.c_void_p() for _ in range(3))
+    for rows in [0], [1, 0]:
+        assert context.set_input_shape("x", X[rows].shape)
+        x, y, captured = Buffer(X[rows]), *(Buffer(np.zeros(context.get_tensor_shape("y"), "f4")) for _ in range(2))
+        assert context.set_tensor_address("x", int(x)) and context.set_tensor_address("y", int(y))
+        assert not (cuda.cuCtxSynchronize() or cuda.cuStreamCreate(ctypes.byref(stream), 1))
+        assert context.execute_async_v3(stream.value)
+        assert_close(y.read(), WANT[rows])
+
+        assert not cuda.cuStreamBeginCapture_v2(stream, 0)
+        assert context.set_tensor_address("y", int(captured)) and context.execute_async_v3(stream.value)
+        assert not cuda.cuStreamEndCapture(stream, ctypes.byref(graph))
+        assert not captured.read().any()
+        assert not cuda.cuGraphInstantiateWithFlags(ctypes.byref(launcher), graph, ctypes.c_ulonglong())
+        assert not cuda.cuGraphLaunch(launcher, stream)
+        assert_close(captured.read(), WANT[rows])
+        assert not (cuda.cuGraphExecDestroy(launcher) or cuda.cuGraphDestroy(graph) or cuda.cuStreamDestroy_v2(stream))

@@ -161,6 +161,7 @@ def test_dla():
 def test_a_stock_plugin_after_a_model():
     build, registry = Build(), trt.get_plugin_registry()
     assert trt.init_libnvinfer_plugins(build.log, "")
+    assert all(registry.get_plugin_creator(creator.name, "1") == creator for creator in registry.plugin_creator_list)
     assert registry.get_plugin_creator("Nothing_TRT", "1") is None
     fields = trt.PluginFieldCollection([trt.PluginField("max_output_boxes", np.int32([3]), trt.PluginFieldType.INT32)])
     fields.append(trt.PluginField("score_threshold", f32([0.2]), trt.PluginFieldType.FLOAT32))

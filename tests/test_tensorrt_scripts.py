@@ -133,7 +133,7 @@ PROBE = """
 import json, subprocess, sys
 import tensorrt as trt
 from tensorrt_support import Build
-build = Build()
+build = Build(flags=1)
 layer = build.network.add_identity(build.network.add_input("x", trt.float32, (2,)))
 build.network.mark_output(layer.get_output(0))
 engine = build.engine()

@@ -35,6 +35,10 @@ with builder.build_engine(network, config) as engine, engine.create_execution_co
     assert context.execute_async_v2(bindings=[0] * 3 + [int(buffer) for buffer in buffers], stream_handle=0)
     outputs = {"rows": buffers[1].read(), "best": buffers[2].read()}
 
+network = builder.create_network()
+network.mark_output(network.add_identity(network.add_input("x", trt.float32, (3, 2, 2))).get_output(0))
+assert builder.build_engine(network, builder.create_builder_config()) is None  # an implicit batch
+
 network, config = builder.create_network(1), builder.create_builder_config()
 pool = network.add_pooling(network.add_input("x", trt.float32, (1, 1, 2, 4)), trt.PoolingType.MAX, trt.DimsHW(2, 2))
 pool.stride = (2, 2)

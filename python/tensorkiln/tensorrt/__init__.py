@@ -8,6 +8,8 @@ as 10.16, or as what KILN_TENSORRT_VERSION says: 8.6 or 11.
 
 # ruff: noqa: F401, F403
 
+import sys as _sys
+
 from . import _version
 from ._builder import Builder
 from ._calibrators import (
@@ -45,6 +47,7 @@ from ._timing_cache import ITimingCache
 from ._types import DataType, Dims, Dims2, Dims3, Dims4, DimsHW, IHostMemory, Permutation, Weights, nptype, volume
 
 __version__ = _version.VERSION
+tensorrt = _sys.modules[__name__]  # where TensorRT's classes really live, and so what annotations often name
 
 float32, float16, bfloat16 = DataType.FLOAT, DataType.HALF, DataType.BF16
 int8, int32, int64, uint8, bool = DataType.INT8, DataType.INT32, DataType.INT64, DataType.UINT8, DataType.BOOL

@@ -92,6 +92,8 @@ class Builder(Reporter):
         if config.engine_capability == e.EngineCapability.DLA_STANDALONE:
             self._warn("the result is an engine that meets the rules of a DLA loadable, but it is no loadable")
         graph = definition._graph
+        if MAJOR == 8 and not definition.flags & 1 and all(record.write for record in graph.records):
+            raise Error("an implicit batch is not supported; give the inputs a batch axis, and set EXPLICIT_BATCH")
         finished = finish(graph)
         network = finished.network
         keywords = _precision(graph, config, network) | _placement(config) | _scales(graph, config, network)

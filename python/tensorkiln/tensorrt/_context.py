@@ -264,7 +264,15 @@ class IExecutionContext(ContextBindings):
         return handle
 
     def _bind(self) -> None:
-        _native.context_bind(self._set_inputs())
+        """On the default stream, since the script may have destroyed that of the last run."""
+        _native.context_bind(self._on_stream(0))
+
+    def _on_stream(self, stream: int) -> object:
+        handle = self._set_inputs()
+        if stream != self._stream:
+            _native.context_set_stream(handle, stream)
+            self._stream = stream
+        return handle
 
     def _allocate(self, port: Port, shape: Shape, dtype: int) -> tuple[int, int]:
         allocator, size = self._allocators[port], math.prod(shape) * DTYPES[dtype].itemsize
@@ -280,7 +288,7 @@ class IExecutionContext(ContextBindings):
     def _place_outputs(self, handle: object) -> list[Port]:
         """Returns those whose allocators can be asked only after the run."""
         late = []
-        if any(allocator is not None for allocator in self._allocators.values()):
+        if not all(self._addresses[port] and self._allocators.get(port) is None for port in self._outputs):
             _native.context_bind(handle)
         for port in self._outputs:
             address = self._addresses[port]
@@ -288,7 +296,7 @@ class IExecutionContext(ContextBindings):
                 dtype, _, shape, _ = _native.context_output(handle, port.index)
                 address = 0 if shape is None or -1 in shape else self._allocate(port, shape, dtype)[0]
                 late += [] if address else [port]
-            elif not address and 0 not in self.get_tensor_shape(port.name):
+            elif not address and 0 not in (_native.context_output(handle, port.index)[2] or ()):
                 raise Error(f"output {port.name!r} has no memory; call set_tensor_address or set_output_allocator")
             if self._told.get(port) != address:
                 _native.context_set_output(handle, port.index, address, _UNKNOWN_CAPACITY, DEVICE)
@@ -296,10 +304,7 @@ class IExecutionContext(ContextBindings):
         return late
 
     def _execute(self, stream: int, *, wait: bool) -> None:
-        handle = self._set_inputs()
-        if stream != self._stream:
-            _native.context_set_stream(handle, stream)
-            self._stream = stream
+        handle = self._on_stream(stream)
         self._found.clear()
         late = self._place_outputs(handle)
         _native.context_enqueue(handle)

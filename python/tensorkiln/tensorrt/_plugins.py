@@ -114,6 +114,13 @@ class IPluginRegistry(Reporter):
 
     get_creator = get_plugin_creator
 
+    @property
+    def plugin_creator_list(self) -> list[IPluginCreator]:
+        """Only the stock ones are listed."""
+        return [IPluginCreator(name, "1", "") for name in ("EfficientNMS_TRT", "MultiscaleDeformableAttnPlugin_TRT")]
+
+    all_creators = plugin_creator_list
+
 
 def get_plugin_registry() -> IPluginRegistry:
     return IPluginRegistry()
