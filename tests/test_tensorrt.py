@@ -14,6 +14,7 @@ import tensorkiln
 import tensorkiln.tensorrt as trt
 from support import FP16_TOLERANCE, Random, assert_close, f32, i64, parse, run_onnxruntime
 from tensorrt_support import Buffer, Build, Log, driver, infer
+from test_tuning import HEADING, branching_network
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 everywhere = pytest.mark.usefixtures("on_target")
@@ -286,20 +287,28 @@ def test_serialized_engines():
         assert words in build.log.take()
 
 
-@everywhere
-def test_the_timing_cache(on_target):
-    build = Build(MODEL)
+def test_the_timing_cache():
+    build, known = Build(MODEL), HEADING.encode() + b"00000000000000ab 3 product 1 2 3 4 5 6 7 8\n"
     cache = build.config.create_timing_cache(b"\x01\x02 TensorRT's own")
     assert "starting with an empty one" in build.log.take()
-    other = build.config.create_timing_cache(b"TensorKiln timing cache\n")
+    assert cache.combine(build.config.create_timing_cache(known), False)
     assert build.config.set_timing_cache(cache, ignore_mismatch=False)
-    build.config.builder_optimization_level = 1
     build.serialized()
-    assert other.combine(build.config.get_timing_cache(), False)
-    assert bytes(other.serialize()) == bytes(cache.serialize())
-    assert (len(bytes(other.serialize()).splitlines()) > 1) == (on_target == "cuda")
-    build.config.set_timing_cache(build.config.create_timing_cache(b"TensorKiln timing cache\nnonsense\n"), False)
+    assert bytes(build.config.get_timing_cache().serialize()) == known
+    build.config.set_timing_cache(build.config.create_timing_cache(known + b"nonsense\n"), False)
     assert "is damaged at 'nonsense'" in build.refusal()
+
+
+@pytest.mark.gpu
+def test_tuning_fills_the_timing_cache(monkeypatch):
+    monkeypatch.setenv("KILN_TENSORRT_TARGET", "cuda")
+    build = Build(branching_network())
+    build.config.set_flag(trt.BuilderFlag.FP16)
+    build.config.builder_optimization_level = 2
+    build.config.set_timing_cache(cache := build.config.create_timing_cache(b""), False)
+    first = bytes(build.serialized())
+    assert len(bytes(cache.serialize()).splitlines()) > 1
+    assert bytes(build.serialized()) == first
 
 
 def test_the_default_level_has_a_setting(monkeypatch):

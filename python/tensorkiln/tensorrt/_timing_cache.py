@@ -38,7 +38,7 @@ class ITimingCache(Reporter):
         self._lines |= dict.fromkeys(content.splitlines()[1:])
 
     def _content(self) -> bytes:
-        return b"".join(line + b"\n" for line in (_HEADING, *self._lines))
+        return b"".join(line + b"\n" for line in (_HEADING + b" 1", *self._lines))
 
     @contextlib.contextmanager
     def _file(self) -> Iterator[pathlib.Path]:
