@@ -73,8 +73,7 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
   }
   if (recipe->quantization) write_option(&out, KILN_OPTION_QUANTIZATION, recipe->quantization);
   if (recipe->invents_scales) write_option(&out, KILN_OPTION_INVENT_SCALES, 1);
-  if (recipe->quantizes)
-    kiln_encode_string(&out, RECIPE_SCALES, recipe->invents_scales ? "" : kiln_calibration_text(arena, recipe->scales));
+  if (recipe->quantizes) kiln_calibration_encode(&out, RECIPE_SCALES, recipe->scales);
   KILN_EACH(format, recipe->formats) kiln_format_encode(&out, RECIPE_FORMAT, format);
   KILN_EACH(rule, recipe->rules) write_rule(&out, rule);
   KILN_EACH(shape, recipe->shapes) write_setting(&out, RECIPE_SHAPE, shape);
@@ -189,13 +188,6 @@ static kiln_status read_rule(kiln_options *options, kiln_message message) {
   return status;
 }
 
-static kiln_status read_scales(kiln_options *options, kiln_bytes cache) {
-  kiln_calibration *scales = kiln_calibration_copy(options->arena, NULL);
-  options->recipe.scales = scales;
-  options->recipe.quantizes = true;
-  return cache.size ? kiln_calibration_read(scales, cache.data, cache.size) : KILN_OK;
-}
-
 /* The recipe is replayed through the public setters, which validate it. */
 static kiln_status read_recipe_field(kiln_options *options, const kiln_field *field) {
   switch (field->number) {
@@ -209,7 +201,10 @@ static kiln_status read_recipe_field(kiln_options *options, const kiln_field *fi
   case RECIPE_EXAMPLE: return read_setting(options, field);
   case RECIPE_RULE: return read_rule(options, kiln_field_message(field));
   case RECIPE_FORMAT: kiln_format_decode(options, kiln_field_message(field)); return KILN_OK;
-  case RECIPE_SCALES: return read_scales(options, kiln_field_bytes(field));
+  case RECIPE_SCALES:
+    options->recipe.scales = kiln_calibration_decode(options->arena, kiln_field_message(field));
+    options->recipe.quantizes = true;
+    return KILN_OK;
   case RECIPE_STRATEGY:
     return kiln_options_set_strategy(options, (kiln_strategy)narrow_to_int(kiln_field_integer(field)));
   default: return KILN_OK;

@@ -8,6 +8,7 @@
 #include "base/arena.h"
 
 enum { BINS = KILN_HISTOGRAM_BINS, LEVELS = 128, PIECE = 2048 };
+#define LEAST_KEPT 0.999
 
 static double bin_width(float largest) {
   int exponent;
@@ -105,8 +106,9 @@ static double entropy_cut(const kiln_histogram *h, int used) {
   }
   int best = used;
   double least = divergence(&s, used, used);
-  /* Most values must stay. Where none is small, as after a sigmoid, a cut at the least of them has no divergence. */
-  for (int cut = used - 1; cut >= used / 16 && s.count[cut] >= s.count[used] / 2; cut--) {
+  /* Only outliers may go. The divergence alone would cut far into a histogram that is sparse, or has spikes, as from
+   * constant channels, or has no small values, as after a sigmoid. */
+  for (int cut = used - 1; cut >= used / 16 && s.count[cut] >= s.count[used] * LEAST_KEPT; cut--) {
     double found = h->bins[cut - 1] ? divergence(&s, cut, used) : INFINITY;
     if (found < least - FLT_EPSILON) least = found, best = cut;
   }

@@ -2,11 +2,17 @@
 
 #include "base/text.h"
 #include "quantize/calibration.h"
+#include "quantize/channels.h"
+
+/* What the tensor was called before an IO format took its name. */
+static const char *outer_name(const kiln_recipe *recipe, const char *tensor) {
+  KILN_EACH(format, recipe->formats)
+    if (format->inner && !strcmp(format->inner, tensor)) return format->name;
+  return tensor;
+}
 
 float kiln_recipe_scale(const kiln_recipe *recipe, const char *tensor) {
-  KILN_EACH(format, recipe->formats)
-    if (format->inner && !strcmp(format->inner, tensor)) tensor = format->name;
-  float scale = kiln_scale_of(recipe->scales, tensor);
+  float scale = kiln_scale_of(recipe->scales, outer_name(recipe, tensor));
   return scale == 0 && recipe->invents_scales ? 4.0F / INT8_MAX : scale;
 }
 
@@ -82,7 +88,8 @@ typedef struct {
   kiln_survey survey;
   const kiln_recipe *recipe;
   kiln_threads *threads;
-  kiln_table done; /* from "<type> <axis> <tensor>" to the name of its dequantized value */
+  kiln_table done;     /* from "<type> <axis> <tensor>" to the name of its dequantized value */
+  kiln_table balances; /* for each tensor whose channels are known */
 } quantizer;
 
 const char *kiln_quantize_activation(kiln_composer *c, const char *name, double step, kiln_dtype real,
@@ -97,21 +104,66 @@ const char *kiln_quantize_activation(kiln_composer *c, const char *name, double 
 
 static const char *quantize_activation(quantizer *q, const char *name, kiln_dtype real, kiln_dtype dtype) {
   if (kiln_node_is(kiln_survey_producer(&q->survey, name), "DequantizeLinear")) return name; /* an int8 input */
-  double step = kiln_scale_for((double)kiln_recipe_scale(q->recipe, name) * INT8_MAX, dtype, real);
-  return kiln_quantize_activation(&q->c, name, step, real, dtype);
+  const kiln_balance *balance = kiln_table_find(&q->balances, name, strlen(name));
+  bool is_balanced = balance && balance->factors;
+  double range = is_balanced ? balance->range : (double)kiln_recipe_scale(q->recipe, name) * INT8_MAX;
+  if (is_balanced) name = kiln_balance_tensor(&q->c, &q->survey, name, balance);
+  return kiln_quantize_activation(&q->c, name, kiln_scale_for(range, dtype, real), real, dtype);
 }
 
-/* The axis of a factor that is not summed over. */
-static int channel_axis(const kiln_node *node, int input, int rank) {
-  if (kiln_is_convolution(node)) return kiln_node_is(node, "ConvTranspose");
-  if (kiln_node_is(node, "Gemm") && kiln_node_int(node, input ? "transB" : "transA", 0)) return !input;
-  return rank - 2 + input;
+/* NULL unless the node is an int8 product whose first input was measured along the axis that it sums over. */
+static const kiln_channels *channels_for(const quantizer *q, const kiln_node *node, const kiln_dtype *reads) {
+  int axis = kiln_summed_axis(&q->survey, node);
+  if (axis < 0 || reads[1] != KILN_INT8) return NULL;
+  const kiln_channels *channels = kiln_channels_of(q->recipe->scales, outer_name(q->recipe, node->inputs.at[0]));
+  const kiln_value *x = kiln_survey_value(&q->survey, node->inputs.at[0]);
+  return channels && channels->axis == axis && kiln_size_is(kiln_dim(x, axis), channels->count) ? channels : NULL;
+}
+
+/* Balancing what is only moved or handed in would take a pass of its own, and keep the tensor from travelling in 8
+ * bits. */
+static bool is_computed(const quantizer *q, const char *name) {
+  static const char *const movers[] = {"Concat", "DequantizeLinear", "Resize", "Slice", "Split", "Upsample"};
+  const kiln_node *node = kiln_survey_producer(&q->survey, name);
+  while (kiln_node_is(node, "MaxPool")) node = kiln_survey_producer(&q->survey, node->inputs.at[0]);
+  for (int i = 0; i < KILN_COUNT(movers); i++)
+    if (kiln_node_is(node, movers[i])) return false;
+  return node && outer_name(q->recipe, name) == name;
+}
+
+/* A tensor is balanced only if every reader of its steps can undo that in a weight. */
+static void choose_balances(quantizer *q, const kiln_source_graph *graph, kiln_dtype *const *reads) {
+  typedef KILN_LIST(const kiln_node *) reader_list;
+  kiln_arena *arena = q->balances.arena;
+  kiln_table readers = {.arena = arena}, unsuited = {.arena = arena};
+  for (int n = 0; n < graph->nodes.count; n++) {
+    const kiln_node *node = &graph->nodes.at[n];
+    for (int i = 0; i < node->inputs.count; i++) {
+      const char *name = node->inputs.at[i];
+      if (!reads[n][i]) continue;
+      if (i || !channels_for(q, node, reads[n])) kiln_names_add(&unsuited, name);
+      void **list = kiln_table_slot(&readers, name, strlen(name));
+      if (!*list) *list = KILN_NEW(arena, reader_list, 1);
+      KILN_PUSH(arena, *(reader_list *)*list, node);
+    }
+  }
+  for (int n = 0; n < graph->nodes.count; n++) {
+    const kiln_channels *channels = channels_for(q, &graph->nodes.at[n], reads[n]);
+    const char *name = channels ? graph->nodes.at[n].inputs.at[0] : NULL;
+    void **slot = name ? kiln_table_slot(&q->balances, name, strlen(name)) : NULL;
+    if (!slot || *slot) continue;
+    const reader_list *list = kiln_table_find(&readers, name, strlen(name));
+    kiln_balance balance = {channels, NULL, (double)kiln_recipe_scale(q->recipe, name) * INT8_MAX};
+    if (!kiln_names_have(&unsuited, name) && is_computed(q, name))
+      balance = kiln_choose_balance(arena, &q->survey, channels, balance.range, list->count, list->at);
+    *slot = kiln_duplicate(arena, &balance, sizeof balance);
+  }
 }
 
 static const char *read_through(quantizer *q, const kiln_node *node, int input, kiln_dtype dtype) {
   const char *name = node->inputs.at[input];
   const kiln_value *value = kiln_survey_value(&q->survey, name);
-  int axis = value->tier == KILN_AT_BUILD ? channel_axis(node, input, kiln_rank(value)) : -1;
+  int axis = value->tier == KILN_AT_BUILD ? kiln_output_axis(node, input, kiln_rank(value)) : -1;
   const char *key = kiln_sprintf(q->done.arena, "%d %d %s", (int)dtype, axis, name);
   void **slot = kiln_table_slot(&q->done, key, strlen(key));
   if (!*slot)
@@ -120,23 +172,30 @@ static const char *read_through(quantizer *q, const kiln_node *node, int input, 
   return *slot;
 }
 
+static void add_node(quantizer *q, const kiln_node *node, const kiln_dtype *reads) {
+  const char *x = channels_for(q, node, reads) ? node->inputs.at[0] : NULL;
+  const kiln_balance *balance = x ? kiln_table_find(&q->balances, x, strlen(x)) : NULL;
+  bool is_fitted = balance && (balance->factors || kiln_is_convolution(node));
+  kiln_node changed = *node;
+  changed.inputs = (kiln_names){0};
+  for (int i = 0; i < node->inputs.count; i++)
+    KILN_PUSH(q->c.arena, changed.inputs,
+              reads[i] && !(is_fitted && i == 1) ? read_through(q, node, i, reads[i]) : node->inputs.at[i]);
+  if (is_fitted) kiln_fit_weights(&q->c, q->threads, &q->survey, &changed, balance);
+  kiln_compose_copy(&q->c, &changed);
+}
+
 const kiln_model *kiln_quantize_model(kiln_arena *arena, const kiln_model *model, const kiln_options *options) {
   if (!options->recipe.quantizes) return model;
   kiln_arena *scratch = kiln_arena_create(arena);
-  quantizer q = {kiln_compose(arena, model),
-                 kiln_survey_model(scratch, model, "quantize"),
-                 &options->recipe,
-                 kiln_threads_create(scratch, options->threads),
-                 {.arena = scratch}};
+  quantizer q = {kiln_compose(arena, model), kiln_survey_model(scratch, model, "quantize"),
+                 &options->recipe,           kiln_threads_create(scratch, options->threads),
+                 {.arena = scratch},         {.arena = scratch}};
   kiln_dtype **reads = kiln_place_quantizers(scratch, model, &q.survey, options);
+  choose_balances(&q, &model->graph, reads);
   for (int n = 0; n < model->graph.nodes.count; n++) {
-    const kiln_node *node = &model->graph.nodes.at[n];
     kiln_progress(&options->reporter, "Quantizing", n, model->graph.nodes.count);
-    kiln_node changed = *node;
-    changed.inputs = (kiln_names){0};
-    for (int i = 0; i < node->inputs.count; i++)
-      KILN_PUSH(scratch, changed.inputs, reads[n][i] ? read_through(&q, node, i, reads[n][i]) : node->inputs.at[i]);
-    kiln_compose_copy(&q.c, &changed);
+    add_node(&q, &model->graph.nodes.at[n], reads[n]);
   }
   kiln_progress(&options->reporter, "Quantizing", 1, 1);
   kiln_arena_destroy(scratch);

@@ -3,6 +3,7 @@
 
 #include "base/threads.h"
 #include "engine/options.h"
+#include "graph/reference.h"
 #include "onnx/compose.h"
 #include "quantize/survey.h"
 
@@ -30,6 +31,20 @@ kiln_dtype **kiln_place_quantizers(kiln_arena *arena, const kiln_model *model, c
 /* The scale at which `range` becomes the largest value of `dtype`, rounded up to a number of `scale_dtype`. */
 double kiln_scale_for(double range, kiln_dtype dtype, kiln_dtype scale_dtype);
 
+/* The axis of a product's factor that is not summed over. */
+int kiln_output_axis(const kiln_node *node, int input, int rank);
+
 /* Adds a constant in 8 bits, with a scale for each index of `axis`, and returns the name of its dequantized value. */
 const char *kiln_quantize_weight(kiln_composer *c, kiln_threads *threads, const char *name, const kiln_value *value,
                                  int axis, kiln_dtype dtype);
+
+typedef struct {
+  const char *name;
+  kiln_dtype real;
+  const void *codes;
+  const double *scales; /* in the scratch arena */
+} kiln_coded_weight;
+
+/* The same for a dense array that stands for a constant of type `real`. */
+kiln_coded_weight kiln_code_weight(kiln_composer *c, kiln_arena *scratch, kiln_threads *threads, const char *name,
+                                   const kiln_array *weight, kiln_dtype real, int axis, kiln_dtype dtype);

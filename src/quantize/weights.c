@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "graph/reference.h"
 #include "quantize/quantize.h"
 
 enum { PIECE = 1024, PARTS = 64 };
@@ -13,6 +12,12 @@ double kiln_scale_for(double range, kiln_dtype dtype, kiln_dtype scale_dtype) {
                                                  : exact;
   raised = fmin(fmax(raised, scale_dtype == KILN_FLOAT16 ? 0x1p-24 : 0x1p-100), kiln_dtype_highest(scale_dtype).f);
   return kiln_scalar_cast((kiln_scalar){.f = raised}, KILN_FLOAT64, scale_dtype).f;
+}
+
+int kiln_output_axis(const kiln_node *node, int input, int rank) {
+  if (kiln_is_convolution(node)) return kiln_node_is(node, "ConvTranspose");
+  if (kiln_node_is(node, "Gemm") && kiln_node_int(node, input ? "transB" : "transA", 0)) return !input;
+  return rank - 2 + input;
 }
 
 /* A dense weight, in PARTS runs of elements. Element i belongs to channel i / inner % channels. */
@@ -59,14 +64,13 @@ static kiln_array evaluate_dense(kiln_arena *arena, const kiln_value *value) {
   return dense;
 }
 
-const char *kiln_quantize_weight(kiln_composer *c, kiln_threads *threads, const char *name, const kiln_value *value,
-                                 int axis, kiln_dtype dtype) {
-  kiln_arena *scratch = kiln_arena_create(c->arena);
-  job j = {evaluate_dense(scratch, value), .inner = 1, .dtype = dtype};
+kiln_coded_weight kiln_code_weight(kiln_composer *c, kiln_arena *scratch, kiln_threads *threads, const char *name,
+                                   const kiln_array *weight, kiln_dtype real, int axis, kiln_dtype dtype) {
+  job j = {*weight, .inner = 1, .dtype = dtype};
   j.count = kiln_array_count(&j.weight);
   j.channels = j.weight.dims[axis];
   for (int i = axis + 1; i < j.weight.rank; i++) j.inner *= j.weight.dims[i];
-  j.peaks = KILN_NEW(scratch, float, j.channels *kiln_threads_count(threads));
+  j.peaks = KILN_NEW(scratch, float, kiln_threads_count(threads) * j.channels);
   kiln_threads_run(threads, PARTS, do_part, &j);
 
   double *scales = KILN_NEW(scratch, double, j.channels);
@@ -76,21 +80,28 @@ const char *kiln_quantize_weight(kiln_composer *c, kiln_threads *threads, const 
       peak = fmaxf(peak, j.peaks[thread * j.channels + channel]);
     if (isinf(peak))
       kiln_raise(KILN_INVALID_MODEL, "weight '%s' holds infinity or NaN; repair it, or pin its layer to fp32", name);
-    scales[channel] = kiln_scale_for(peak > 0 ? peak : 1, dtype, value->dtype);
+    scales[channel] = kiln_scale_for(peak > 0 ? peak : 1, dtype, real);
   }
   j.scales = scales;
   j.codes = KILN_NEW(c->arena, char, j.count);
   kiln_threads_run(threads, PARTS, do_part, &j);
-  kiln_constant_evict(value);
 
   const char *codes =
       kiln_compose_weight(c, kiln_compose_name(c, name, "quantized"), dtype, j.weight.rank, j.weight.dims, j.codes);
-  const char *scale =
-      kiln_compose_numbers(c, kiln_compose_name(c, name, "scale"), value->dtype, (int)j.channels, scales);
+  const char *scale = kiln_compose_numbers(c, kiln_compose_name(c, name, "scale"), real, (int)j.channels, scales);
   const char *zero = kiln_compose_weight(c, kiln_compose_name(c, name, "zero_point"), dtype, 1, &j.channels,
                                          KILN_NEW(c->arena, char, j.channels));
   const char *result = kiln_compose_name(c, name, "dequantized");
   kiln_compose_int(c, KILN_COMPOSE(c, "DequantizeLinear", result, codes, scale, zero), "axis", axis);
+  return (kiln_coded_weight){result, real, j.codes, scales};
+}
+
+const char *kiln_quantize_weight(kiln_composer *c, kiln_threads *threads, const char *name, const kiln_value *value,
+                                 int axis, kiln_dtype dtype) {
+  kiln_arena *scratch = kiln_arena_create(c->arena);
+  kiln_array weight = evaluate_dense(scratch, value);
+  const char *result = kiln_code_weight(c, scratch, threads, name, &weight, value->dtype, axis, dtype).name;
+  kiln_constant_evict(value);
   kiln_arena_destroy(scratch);
   return result;
 }
