@@ -235,3 +235,16 @@ def test_quantizing_rounds_to_even_and_saturates(target, dtype):
     results = tensorkiln.build(model, target=target).run({"x0": x})
     assert_close(results[stored], want, 0)
     assert_close(results[y], want.astype(np.float32), 0)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_quantizing_straight_after_a_relu(target, dtype):
+    """With no division between the two, and enough numbers for the kernel to pack them."""
+    q = Quantized(dtype)
+    relu = q.op("Relu", q.input(300, 512))
+    steps = q.op("QuantizeLinear", relu, q.constant(f32(1)), q.constant(dtype(0)))
+    model = q.model(relu, steps)
+    model.graph.output[1].ClearField("type")
+    x = q.feed()["x0"] * 100
+    want = np.clip(np.rint(x), 0, np.iinfo(dtype).max).astype(dtype)
+    assert_close(tensorkiln.build(model, target=target).run({"x0": x})[steps], want)

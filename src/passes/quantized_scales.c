@@ -69,8 +69,20 @@ static kiln_value *multiply_instead(kiln_value *value, const kiln_pass_options *
   return kiln_quantize(product, value->inputs[1], value->dtype);
 }
 
+static bool is_zero(const kiln_value *x) { return kiln_is_number(x, 0); }
+
+/* Steps that start at 0 leave a ReLU nothing to do. */
+static kiln_value *drop_relu(kiln_value *value, const kiln_pass_options *options) {
+  (void)options;
+  kiln_value *zero, *x;
+  if (value->as.op != KILN_OP_QUANTIZE || value->dtype != KILN_UINT8 || !is_zero(value->inputs[1])) return NULL;
+  return kiln_match_either(value->inputs[0], KILN_OP_MAX, is_zero, &zero, &x) ? kiln_quantize(x, NULL, KILN_UINT8)
+                                                                              : NULL;
+}
+
 const kiln_rule kiln_scale_folding_rules[] = {
     {"multiply-instead", KILN_MAP, multiply_instead},
+    {"drop-relu", KILN_MAP, drop_relu},
     {"merge-constants", KILN_MAP, merge_constants},
     {0},
 };

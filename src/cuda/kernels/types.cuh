@@ -122,12 +122,15 @@ template <int TYPE> INLINE bits_of<TYPE> encode_saturated(float value) {
 
 // The same for four numbers and a type of 8 bits, the first in the low byte.
 template <int TYPE> INLINE u32 encode_four_saturated(const float *x) {
+  // CUDA 13.0 merges a ReLU into the conversion to uint8, as an instruction that sm_90 does not have. Adding 0 keeps
+  // the two apart.
+  auto apart = [](float value) { return TYPE == UINT8 ? __fadd_rn(value, 0) : value; };
   u32 word = 0;
 #define PACK_BYTES(type)                                                                                               \
   asm("{.reg .s32 a, b, c, d; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; cvt.rni.s32.f32 c, %3;"                    \
       "cvt.rni.s32.f32 d, %4; cvt.pack.sat." type ".s32.b32 %0, d, c, 0; cvt.pack.sat." type ".s32.b32 %0, b, a, %0;}" \
       : "=r"(word)                                                                                                     \
-      : "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]))
+      : "f"(apart(x[0])), "f"(apart(x[1])), "f"(apart(x[2])), "f"(apart(x[3])))
   if constexpr (TYPE == INT8) PACK_BYTES("s8");
   else if constexpr (TYPE == UINT8) PACK_BYTES("u8");
   else if constexpr (TYPE == FLOAT8_E4M3FN && CONVERTS_FLOAT8)
