@@ -86,7 +86,13 @@ def operations(name):
 
 @pytest.mark.parametrize(
     ("name", "kernels"),
-    [("rotary", ["norm"]), ("rotary-halves", ["norm", "norm"]), ("stem-7", ["take", "conv", "conv"])],
+    [
+        ("rotary", ["norm"]),
+        ("rotary-halves", ["norm", "norm"]),
+        ("stem-7", ["take", "conv", "conv"]),
+        ("siblings", ["cast", "conv", "conv", "conv", "conv"]),
+        ("deformable", ["add"]),
+    ],
 )
 def test_kernels_of_a_pattern(name, kernels):
     assert operations(name) == kernels

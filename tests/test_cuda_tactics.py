@@ -84,6 +84,36 @@ def stem(taps, stride):
     )
 
 
+def siblings():
+    """The second has no bias, and the third no activation, so only the first two merge."""
+    weights = {name: scaled(filters, 32, 3, 3, fan_in=288) for name, filters in (("u", 32), ("v", 48), ("w", 16))}
+    return Case(
+        "a = Conv(x, u, b) c = Relu(a) d = Conv(x, v) e = Relu(d) f = Conv(x, w) g = Conv(c, p) h = Conv(e, q)"
+        " y = Sum(f, g, h)",
+        {"x": ("N", 32, 30, 33)},
+        {
+            **weights,
+            "b": scaled(32, fan_in=1),
+            "p": scaled(16, 32, 1, 1, fan_in=32),
+            "q": scaled(16, 48, 1, 1, fan_in=48),
+        },
+        {"N": (6, 1)},
+    )
+
+
+def deformable():
+    """Three levels of one tensor are sampled at 2, 3 and 2 points, some of which lie outside."""
+    levels = " ".join(f"m{i} = Reshape(v{i}, shape{i}) s{i} = GridSample(m{i}, g{i})" for i in range(3))
+    shapes = {f"shape{i}": i64([-1, 16, height, width]) for i, (height, width) in enumerate([(8, 12), (4, 6), (2, 3)])}
+    return Case(
+        f"v0, v1, v2 = Split<axis=2>(x, pixels) g0, g1, g2 = Split<axis=2>(grid, points) {levels}"
+        " c = Concat<axis=3>(s0, s1, s2) p = Mul(c, shares) y = ReduceSum<keepdims=0>(p, last)",
+        {"x": ("N", 16, 126), "grid": ("N", 50, 7, 2), "shares": ("N", 1, 50, 7)},
+        {**shapes, "pixels": i64([96, 24, 6]), "points": i64([2, 3, 2]), "last": i64([3])},
+        {"N": (24, 3)},
+    )
+
+
 LARGE = {
     "wide-product": layers(4300, 328, 608),
     "deep-product": layers(150, 2056, 200),
@@ -93,6 +123,8 @@ LARGE = {
     "attention-128": attention(530, 128, biased=False),
     "rotary": rotary(),
     "rotary-halves": rotary_halves(),
+    "siblings": siblings(),
+    "deformable": deformable(),
     "stem-7": stem(7, 2),
     "stem-3": stem(3, 1),
     "pixels-of-32-bytes": convolutions(48, 40, 45, 1),

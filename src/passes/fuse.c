@@ -26,6 +26,7 @@ typedef struct {
   kiln_fusion *fusion;
   facts *facts;
   int path_count;
+  kiln_table paths; /* from a path and a view to the path that they make */
 } fuser;
 
 static bool is_pointwise(const kiln_value *value) {
@@ -162,13 +163,24 @@ static void demand_inputs(fuser *f, const kiln_value *value, demand wanted) {
   }
 }
 
+static int extend_path(fuser *f, int path, const kiln_value *view) {
+  struct {
+    int64_t path;
+    kiln_view view;
+  } key = {path, *view->as.view};
+  void **slot = kiln_table_slot(&f->paths, &key, sizeof key);
+  if (!*slot) *slot = kiln_duplicate(f->arena, &(int){++f->path_count}, sizeof(int));
+  return *(int *)*slot;
+}
+
 static void pass_through_view(fuser *f, const kiln_value *view) {
   const facts *own = &f->facts[view->id];
   const kiln_value *x = view->inputs[0];
   f->facts[x->id].in_memory |= own->in_memory || view->primitive == KILN_RESHAPE;
   bool repeats = kiln_size_typical(kiln_shape_count(&view->shape)) > kiln_size_typical(kiln_shape_count(&x->shape));
+  if (view->primitive == KILN_RESHAPE) return;
   KILN_EACH(wanted, own->demands)
-    add_demand(f, x, (demand){wanted->leader, ++f->path_count, wanted->repeated || repeats});
+    add_demand(f, x, (demand){wanted->leader, extend_path(f, wanted->path, view), wanted->repeated || repeats});
 }
 
 static bool should_inline(const fuser *f, const kiln_value *value) {
@@ -209,7 +221,8 @@ static void decide_storage(fuser *f, kiln_value *value) {
 }
 
 kiln_fusion *kiln_fuse(kiln_arena *arena, kiln_graph *graph, const kiln_pass_options *options) {
-  fuser f = {arena, options, KILN_NEW(arena, kiln_fusion, graph->id_limit), KILN_NEW(arena, facts, graph->id_limit)};
+  fuser f = {arena, options, KILN_NEW(arena, kiln_fusion, graph->id_limit), KILN_NEW(arena, facts, graph->id_limit),
+             .paths.arena = arena};
   for (kiln_value *value = graph->first; value; value = value->next)
     for (int i = 0; i < value->input_count && value->tier != KILN_AT_BUILD; i++)
       KILN_PUSH(arena, f.fusion[value->inputs[i]->id].readers, value);

@@ -13,7 +13,7 @@ typedef struct {
 } kiln_rule;
 
 extern const kiln_rule kiln_simplifying_rules[], kiln_idiom_rules[], kiln_attention_rules[], kiln_arranging_rules[],
-    kiln_stem_rules[], kiln_rotation_rules[], kiln_norm_rotation_rules[];
+    kiln_stem_rules[], kiln_rotation_rules[], kiln_norm_rotation_rules[], kiln_sampling_rules[];
 
 /* Applies the lists, which end with NULL, until no rule fires. Common and dead values go too. */
 void kiln_rewrite(kiln_graph *graph, const kiln_pass_options *options, const kiln_rule *const *lists);
@@ -22,8 +22,14 @@ void kiln_rewrite(kiln_graph *graph, const kiln_pass_options *options, const kil
  * was replaced. */
 bool kiln_sweep(kiln_graph *graph, kiln_value *(*visit)(kiln_value *value, void *user), void *user);
 
-/* Makes one matrix product of those that split one tensor into heads, as for queries, keys and values. */
-void kiln_merge_projections(kiln_graph *graph, const kiln_pass_options *options);
+/* Makes one product or convolution of several that read one tensor, as for queries, keys and values. */
+void kiln_merge_siblings(kiln_graph *graph, const kiln_pass_options *options);
+/* Whether these are such products, and their columns or filters run along `axis`. */
+bool kiln_are_siblings(int count, kiln_value *const *x, int axis);
+
+/* The concatenation of tensors that are computed alike, as one computation; or NULL. */
+enum { KILN_MOST_ZIPPED = 128 };
+kiln_value *kiln_zip(int count, kiln_value *const *x, int axis);
 
 /* The matrix products and the softmax that an ATTENTION stands for, in float32. */
 kiln_value *kiln_spell_out_attention(const kiln_value *attention);
