@@ -1,13 +1,14 @@
 /* The tactic for attention. It has two kernels: one that is quick to finish, and one that keeps tensor cores busy. */
 #include "cuda/source.h"
 
-enum { WARPS_Q, WARPS_S, KEYS, LONG, TAKE_TURNS };
+enum { WARPS_Q, WARPS_S, KEYS, LONG, TAKE_TURNS, LOADER };
+/* How the long kernel fetches. In pairs, two blocks share their keys and values. */
+enum { BY_CHUNK, BY_TENSOR_MAP, IN_PAIRS };
 enum { LONG_THREADS = 384, LONG_BARRIER_BYTES = 384 };
 
 typedef struct {
   kiln_cuda_kernel base;
-  int queries_per_block;
-  bool persistent;
+  kiln_config config;
 } attention_kernel;
 
 static kiln_size last_dim(const kiln_access *access, int back) { return access->shape.dims[access->shape.rank - back]; }
@@ -33,19 +34,26 @@ static int shared_bytes(const kiln_group *group, const kiln_config *config) {
   return (int)KILN_MAX(tiles, merging);
 }
 
+static int64_t tile_count(const kiln_group *group, const kiln_config *config, const int64_t *sizes) {
+  const kiln_access *q = group->accesses.at;
+  int64_t per_head = kiln_ceil_div(kiln_size_value(last_dim(q, 2), sizes), 16L * config->at[WARPS_Q]);
+  return kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), sizes) *
+         kiln_round_up(per_head, config->at[LOADER] == IN_PAIRS ? 2 : 1);
+}
+
 /* In cycles, roughly: what an SM must fetch, and what each of its four schedulers must issue. */
 static double estimate(const kiln_cuda_device *gpu, const kiln_problem *problem, const kiln_config *config) {
   const kiln_access *q = problem->group->accesses.at, *v = q + 2;
-  int64_t heads = kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), problem->likely);
-  int64_t blocks = heads * kiln_ceil_div(kiln_size_value(last_dim(q, 2), problem->likely), 16L * config->at[WARPS_Q]);
+  int64_t blocks = tile_count(problem->group, config, problem->likely);
   int64_t length = kiln_size_value(last_dim(v, 2), problem->likely),
           warps = (int64_t)config->at[WARPS_Q] * config->at[WARPS_S];
   double steps = (double)kiln_ceil_div(length, (int64_t)config->at[KEYS] * config->at[WARPS_S]);
   double row = (double)(last_dim(q, 1).constant + last_dim(v, 1).constant),
          per_sm = (double)kiln_ceil_div(blocks, gpu->multiprocessors);
   if (config->at[LONG])
-    return 2500 + per_sm * (600 + steps * (config->at[KEYS] * (row / 20 + 5) +
-                                           (config->at[TAKE_TURNS] == (steps > 2) ? 150 : 200)));
+    return 2500 +
+           per_sm * (600 + (config->at[LOADER] == IN_PAIRS ? 400 - 100 * steps : 0) +
+                     steps * (config->at[KEYS] * (row / 20 + 5) + (config->at[TAKE_TURNS] == (steps > 2) ? 150 : 200)));
   double step = config->at[KEYS] * (row / 12 + 6) + 60, crowding = KILN_MAX(1.5, per_sm * (double)warps / 4);
   return (double)blocks / gpu->multiprocessors * (double)length * row / 16 + steps * (step * crowding + 200) +
          100 * config->at[WARPS_S];
@@ -59,6 +67,34 @@ static bool allows_long(const kiln_cuda_device *gpu, const kiln_group *group) {
                kiln_is_chunked(&x[i], x[i].shape.rank - 1, 8);
   return allowed;
 }
+
+/* ---- Tensor maps, of [batch, heads, rows, columns] */
+
+static bool allows_tensor_maps(const kiln_group *group) {
+  const kiln_access *x = group->accesses.at;
+  bool allowed = x->shape.rank <= 4 && !group->large;
+  for (int i = 0; i < 3; i++)
+    for (int axis = 0; axis < x->shape.rank; axis++)
+      allowed &= kiln_size_is(x[i].shape.dims[axis], 1) || kiln_size_least(x[i].layout.strides[axis]) > 0;
+  return allowed;
+}
+
+static void encode(const kiln_cuda_kernel *kernel, int access, const int64_t *sizes, void *address,
+                   cuda_tensor_map *out_map) {
+  const kiln_config *config = &((const attention_kernel *)kernel)->config;
+  const kiln_access *x = &kernel->base.group->accesses.at[access];
+  uint64_t dims[4] = {1, 1, 1, 1}, pitches[4] = {16, 16, 16, 16};
+  for (int i = 0; i < x->shape.rank; i++) {
+    dims[i] = (uint64_t)kiln_size_value(last_dim(x, i + 1), sizes);
+    if (dims[i] > 1) pitches[i] = 2 * (uint64_t)kiln_size_value(x->layout.strides[x->shape.rank - 1 - i], sizes);
+  }
+  int rows = !access ? 16 * config->at[WARPS_Q] : config->at[KEYS] / (config->at[LOADER] == IN_PAIRS ? 2 : 1);
+  KILN_CUDA(cuTensorMapEncodeTiled, out_map, CUDA_MAP_UINT16, 4, address, dims, pitches + 1,
+            (uint32_t[]){64, (uint32_t)rows, 1, 1}, (uint32_t[]){1, 1, 1, 1}, 0, CUDA_MAP_SWIZZLE_128_BYTES,
+            CUDA_MAP_PROMOTE_128_BYTES, 0);
+}
+
+/* ---- The tactic */
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
   static const kiln_config configs[] = {{{8, 1, 64}},
@@ -87,8 +123,12 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
   const kiln_cuda_device *gpu = kiln_gpu(shop->device);
   for (const kiln_config *config = configs; config < configs + KILN_COUNT(configs); config++) {
     if (shared_bytes(group, config) > gpu->shared_bytes || (config->at[LONG] && !allows_long(gpu, group))) continue;
-    kiln_cuda_propose(shop, &kiln_cuda_attention, *config, candidates);
-    candidates->at[candidates->count - 1].cost = estimate(gpu, problem, config);
+    bool mapped = config->at[LONG] && allows_tensor_maps(group);
+    kiln_config loaded = *config;
+    for (loaded.at[LOADER] = mapped; loaded.at[LOADER] <= (mapped ? IN_PAIRS : BY_CHUNK); loaded.at[LOADER]++) {
+      kiln_cuda_propose(shop, &kiln_cuda_attention, loaded, candidates);
+      candidates->at[candidates->count - 1].cost = estimate(gpu, problem, &loaded);
+    }
   }
   kiln_sort_candidates(candidates);
 }
@@ -99,11 +139,12 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   const kiln_access *x = group->accesses.at;
   int rank = x->shape.rank;
   attention_kernel *kernel = KILN_NEW(shop->arena, attention_kernel, 1);
-  kernel->queries_per_block = 16 * config->at[WARPS_Q];
+  static const char *const loaders[] = {"", ", tma", ", tma, paired"};
+  kernel->config = *config;
   kernel->base.shared_bytes = shared_bytes(group, config);
-  kernel->base.base.detail =
-      kiln_sprintf(shop->arena, "%d queries, %dx%d keys%s%s", kernel->queries_per_block, config->at[WARPS_S],
-                   config->at[KEYS], config->at[LONG] ? ", wgmma" : "", config->at[TAKE_TURNS] ? " in turns" : "");
+  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d queries, %dx%d keys%s%s%s", 16 * config->at[WARPS_Q],
+                                          config->at[WARPS_S], config->at[KEYS], config->at[LONG] ? ", wgmma" : "",
+                                          config->at[TAKE_TURNS] ? " in turns" : "", loaders[config->at[LOADER]]);
 
   kiln_source *source = kiln_source_begin(shop, group, &kernel->base);
   kiln_coordinates coordinates = {{kiln_axes_between(0, rank - 2), KILN_AXES(rank - 2), KILN_AXES(rank - 1)}, 2};
@@ -133,21 +174,27 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   }
   kiln_define_expression(source, &group->epilogue, &coordinates);
   if (!config->at[LONG]) return kiln_source_end(source, "attention", 32 * config->at[WARPS_Q] * config->at[WARPS_S]);
-  kernel->persistent = true;
+  kernel->base.map_count = config->at[LOADER] == BY_CHUNK ? 0 : 3;
+  kernel->base.encode = encode;
+  int64_t depth = last_dim(&x[1], 1).constant, width = last_dim(&x[2], 1).constant;
+  bool holds_queries = config->at[KEYS] * 3 / 4 + width / 2 + depth / 4 <= 192 && anchor->input_count == 3;
+  kiln_define_number(source, "HOLDS_QUERIES", holds_queries);
+  kiln_define_number(source, "MAPPED", config->at[LOADER] != BY_CHUNK);
+  kiln_define_number(source, "PAIRED", config->at[LOADER] == IN_PAIRS);
+  kiln_define(source, "INNER_HEADS", kiln_source_size(source, rank > 2 ? last_dim(x, 3) : kiln_size_of(1)));
   kiln_define(source, "HEADS", kiln_source_product(source, &x->shape, coordinates.axes[0]));
   kiln_define_number(source, "TAKE_TURNS", config->at[TAKE_TURNS]);
-  kiln_define_wgmma(source, "SCORE", anchor->operand_dtype, config->at[KEYS], false);
-  kiln_define_wgmma(source, "WEIGH", anchor->operand_dtype, (int)last_dim(&x[2], 1).constant, true);
+  kiln_define_wgmma(source, "SCORE", anchor->operand_dtype, config->at[KEYS],
+                    holds_queries ? KILN_FROM_REGISTERS : KILN_FROM_SHARED);
+  kiln_define_wgmma(source, "WEIGH", anchor->operand_dtype, (int)width, KILN_FROM_REGISTERS_ACROSS);
   return kiln_source_end(source, "long_attention", LONG_THREADS);
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
-  const attention_kernel *kernel = (const attention_kernel *)call->kernel;
-  const kiln_access *q = call->kernel->group->accesses.at;
-  int64_t tiles = kiln_extent(&q->shape, kiln_axes_between(0, q->shape.rank - 2), sizes) *
-                  kiln_ceil_div(kiln_size_value(last_dim(q, 2), sizes), kernel->queries_per_block);
+  const kiln_config *config = &((const attention_kernel *)call->kernel)->config;
+  int64_t tiles = tile_count(call->kernel->group, config, sizes);
   kiln_cuda_launch_create(arena, sizes, call)->blocks[0] =
-      kernel->persistent ? KILN_MIN(tiles, kiln_gpu(device)->multiprocessors) : tiles;
+      config->at[LONG] ? KILN_MIN(tiles, kiln_gpu(device)->multiprocessors / 2 * 2L) : tiles;
 }
 
 const kiln_tactic kiln_cuda_attention = {"attention", propose, prepare, NULL, bind};

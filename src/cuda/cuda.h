@@ -46,8 +46,10 @@ typedef struct kiln_cuda_kernel {
   const char *name, *source;
   KILN_LIST(kiln_size) sizes; /* that the source reads from its arguments */
   int threads, shared_bytes;
-  /* For a kernel that takes a tensor map of its first access as a second argument; or NULL. */
-  void (*encode)(const struct kiln_cuda_kernel *kernel, const int64_t *sizes, void *address, cuda_tensor_map *out_map);
+  /* Its second argument holds a tensor map for each of its first so many accesses. */
+  int map_count;
+  void (*encode)(const struct kiln_cuda_kernel *kernel, int access, const int64_t *sizes, void *address,
+                 cuda_tensor_map *out_map);
 
   void *function;      /* once compiled, unless the device is offline */
   const void *weights; /* once loaded */

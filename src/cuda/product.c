@@ -104,7 +104,10 @@ static void define_tiling(kiln_source *source, const kiln_matrices *m, const kil
   kiln_define_number(source, "MATH", t->math);
   kiln_define_number(source, "A_LOADER", t->a_loader);
   kiln_define_number(source, "A_HAS_TENSOR_MAP", t->a_loader == KILN_BY_TENSOR_MAP);
-  kiln_define_number(source, "A_SPAN", t->a_loader == KILN_BY_TENSOR_MAP ? kiln_tensor_map_span(m) : KILN_STEP_BYTES);
+  int span = t->a_loader == KILN_BY_TENSOR_MAP ? kiln_tensor_map_span(m) : KILN_STEP_BYTES;
+  int64_t last_slices = fixed_extent(&m->b->shape, m->b_depth) / (2L * kiln_chunk_length(m)) % 4;
+  kiln_define_number(source, "A_SPAN", span);
+  kiln_define_number(source, "LAST_SLICES", span < KILN_STEP_BYTES && last_slices ? last_slices : 4);
   kiln_define_number(source, "PERSISTENT", t->resident > 0);
   kiln_define_number(source, "BLOCKS_PER_SM", KILN_MAX(t->resident, 1));
   kiln_define_number(source, "REUSES_STAGES", t->resident || steps < 0 || kiln_ceil_div(steps, t->split) > t->stages);
@@ -114,7 +117,7 @@ static void define_tiling(kiln_source *source, const kiln_matrices *m, const kil
   kiln_define_number(source, "COLUMNS_FILL_TILES", columns >= 0 && columns / m->groups % t->bn == 0);
   kiln_define_number(source, "SHARED_BYTES", kiln_product_shared_bytes(t));
   if (t->math == KILN_MATH_WGMMA)
-    kiln_define_wgmma(source, "WGMMA", m->group->anchor->operand_dtype, t->bn / t->warps_n, false);
+    kiln_define_wgmma(source, "WGMMA", m->group->anchor->operand_dtype, t->bn / t->warps_n, KILN_FROM_SHARED);
 }
 
 static void define_epilogue(kiln_source *source, const kiln_matrices *m, const kiln_tiling *t, int lane_columns) {
@@ -166,7 +169,8 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   kernel->base.base.detail = describe(shop->arena, m, kiln_product_measure(m, problem->likely), tiling);
   kernel->base.base.packed_accesses = kiln_b_loader(m) == KILN_PREPACKED ? 1 << 1 : 0;
   kernel->base.shared_bytes = kiln_product_shared_bytes(tiling);
-  if (tiling->a_loader == KILN_BY_TENSOR_MAP) kernel->base.encode = kiln_product_encode;
+  kernel->base.map_count = tiling->a_loader == KILN_BY_TENSOR_MAP;
+  kernel->base.encode = kiln_product_encode;
 
   kiln_source *source = kiln_source_begin(shop, problem->group, &kernel->base);
   define_problem(source, m);

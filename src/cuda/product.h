@@ -64,7 +64,8 @@ kiln_loader kiln_b_loader(const kiln_matrices *m);
 bool kiln_allows_tensor_map(const kiln_matrices *m);
 /* The bytes of a row that the copy engine brings at once. One copy cannot cross from one tap to the next. */
 int kiln_tensor_map_span(const kiln_matrices *m);
-void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, void *address, cuda_tensor_map *out_map);
+void kiln_product_encode(const kiln_cuda_kernel *kernel, int access, const int64_t *sizes, void *address,
+                         cuda_tensor_map *out_map);
 
 /* ---- product_weights.c */
 

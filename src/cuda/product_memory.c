@@ -57,8 +57,9 @@ bool kiln_allows_tensor_map(const kiln_matrices *m) {
          kiln_size_least(pitch) >= kiln_size_most(m->a->shape.dims[m->a_depth]);
 }
 
-void kiln_product_encode(const kiln_cuda_kernel *kernel, const int64_t *sizes, void *address,
+void kiln_product_encode(const kiln_cuda_kernel *kernel, int access, const int64_t *sizes, void *address,
                          cuda_tensor_map *out_map) {
+  (void)access;
   const kiln_product_kernel *product = (const kiln_product_kernel *)kernel;
   const kiln_matrices *m = &product->matrices;
   uint64_t bytes = kiln_dtype_bytes(m->a->dtype), dims[KILN_MAX_RANK] = {0}, pitches[KILN_MAX_RANK] = {0};

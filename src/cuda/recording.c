@@ -57,7 +57,8 @@ static node node_create(kiln_arena *arena, const kiln_queue *queue, const kiln_c
       (kiln_cuda_arguments){kernel->weights, .fault = queue->fault, .fault_code = call->fault_code, .phase = phase};
   int64_t *sizes = (int64_t *)(tensors_of(&n) + tensor_count);
   for (int i = 0; i < kernel->sizes.count; i++) sizes[i] = kiln_size_value(kernel->sizes.at[i], launch->sizes);
-  n.map = KILN_NEW(arena, cuda_tensor_map, 2); /* The arena aligns this much to 64 bytes. */
+  n.map =
+      KILN_NEW(arena, cuda_tensor_map, KILN_MAX(kernel->map_count, 2)); /* The arena aligns this much to 64 bytes. */
   n.argument_list[0] = n.arguments;
   n.argument_list[1] = n.map;
   return n;
@@ -170,8 +171,8 @@ static void set_addresses(node *n, void *const *slots) {
     void *address = kiln_address_in(n->call->addresses[i], slots);
     if (n->addressed && tensors[i] == address) continue;
     n->patched = false;
-    if (!i && kernel->encode && is_known(n->call->addresses[0], slots))
-      kernel->encode(kernel, ((const kiln_cuda_launch *)n->call->state)->sizes, address, n->map);
+    if (i < kernel->map_count && is_known(n->call->addresses[i], slots))
+      kernel->encode(kernel, i, ((const kiln_cuda_launch *)n->call->state)->sizes, address, n->map + i);
     tensors[i] = address;
   }
   n->addressed = true;

@@ -1,7 +1,7 @@
 /* The tactic for reductions, softmax and norms. */
 #include "cuda/source.h"
 
-enum { VECTOR, LANES, THREADS };
+enum { VECTOR, LANES, THREADS, FETCHES_LATE };
 /* Elements of a row that one thread keeps in registers. */
 enum { MOST_KEPT = 32 };
 
@@ -76,11 +76,15 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
   /* A length that only a run can tell may be long. */
   for (int i = 0; i < axes.positions.count; i++)
     if (!kiln_size_is_constant(group->prologue.domain.dims[axes.positions.at[i]])) lanes = KILN_MAX(lanes, 32);
+  /* Asking for the epilogue's inputs at the start saves latency. Among many rows, it only costs registers. */
+  bool many = anchor->primitive != KILN_REDUCE && teams * lanes > sms * 2048;
   int choices[] = {lanes, lanes / 2, lanes * 2};
-  for (int i = 0; i < KILN_COUNT(choices); i++) {
-    int threads = KILN_MAX(choices[i] * least_teams, teams * choices[i] < sms * 256 ? 64 : 128);
-    if (choices[i] && threads <= 1024 && (!i || choices[i] <= vectors))
-      kiln_cuda_propose(shop, &kiln_cuda_rows, (kiln_config){{vector, choices[i], threads}}, candidates);
+  for (int late = many; late >= 0; late--) {
+    for (int i = 0; i < KILN_COUNT(choices); i++) {
+      int threads = KILN_MAX(choices[i] * least_teams, teams * choices[i] < sms * 256 ? 64 : 128);
+      if (choices[i] && threads <= 1024 && (!i || choices[i] <= vectors))
+        kiln_cuda_propose(shop, &kiln_cuda_rows, (kiln_config){{vector, choices[i], threads, late}}, candidates);
+    }
   }
 }
 
@@ -90,7 +94,8 @@ static int kept_vectors(const kiln_group *group, const row_axes *axes, const kil
   int vector = config->at[VECTOR];
   int64_t kept = kiln_ceil_div(kiln_extent(&group->prologue.domain, axes->positions, NULL),
                                (int64_t)config->at[LANES] * (axes->across ? 1 : vector));
-  int words = vector + kiln_fetched_words(group, &group->epilogue, vector, (kiln_axes){0});
+  int words =
+      vector + (config->at[FETCHES_LATE] ? 0 : kiln_fetched_words(group, &group->epilogue, vector, (kiln_axes){0}));
   return kept * vector <= MOST_KEPT && kept * words * config->at[THREADS] <= 32 << 10 ? (int)kept : 0;
 }
 
@@ -102,7 +107,8 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   kernel->domain = group->prologue.domain;
   kernel->rows = axes.rows;
   kernel->rows_per_block = config->at[THREADS] / config->at[LANES] * (axes.across ? config->at[VECTOR] : 1);
-  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d lanes%s", config->at[LANES], axes.across ? " across" : "");
+  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d lanes%s%s", config->at[LANES], axes.across ? " across" : "",
+                                          config->at[FETCHES_LATE] ? ", streaming" : "");
 
   kiln_source *source = kiln_source_begin(shop, group, &kernel->base);
   kiln_define(source, "ROW_COUNT", kiln_source_product(source, &kernel->domain, axes.rows));
@@ -112,6 +118,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   kiln_define_number(source, "VECTOR", config->at[VECTOR]);
   kiln_define_number(source, "LANES", config->at[LANES]);
   kiln_define_number(source, "THREADS", config->at[THREADS]);
+  kiln_define_number(source, "FETCHES_LATE", config->at[FETCHES_LATE]);
   kiln_define_number(source, "KEPT", kept_vectors(group, &axes, config));
   if (anchor->primitive == KILN_REDUCE) kiln_define_number(source, "HOW", anchor->as.reduce.how);
   if (anchor->primitive == KILN_NORM) {

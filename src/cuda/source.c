@@ -102,7 +102,7 @@ void kiln_define_window(kiln_source *source) {
   kiln_define(source, "CHANNEL_PITCH", kiln_source_size(source, x->layout.strides[1]));
 }
 
-void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, bool from_registers) {
+void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, kiln_wgmma_form form) {
   static const char *const types[] = {
       [KILN_FLOAT32] = "f32.tf32.tf32",       [KILN_FLOAT16] = "f32.f16.f16", [KILN_BFLOAT16] = "f32.bf16.bf16",
       [KILN_FLOAT8_E4M3FN] = "f32.e4m3.e4m3", [KILN_INT8] = "s32.s8.s8",      [KILN_UINT8] = "s32.u8.s8"};
@@ -113,7 +113,9 @@ void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, 
   for (int i = 0; i < n; i++) kiln_print(text, "%s%%%d", i ? "," : "", i);
   /* Floats also take a sign for each factor, and 16-bit ones whether each is transposed. */
   const char *last = kiln_is_half(dtype) ? ", 1, 1, 0, 0" : kiln_is_float(dtype) ? ", 1, 1" : "";
-  if (from_registers) kiln_print(text, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, 1, 1, 1, 1;", n, n + 1, n + 2, n + 3, n + 4);
+  if (form != KILN_FROM_SHARED)
+    kiln_print(text, "}, {%%%d,%%%d,%%%d,%%%d}, %%%d, %%%d, 1, 1, %d;", n, n + 1, n + 2, n + 3, n + 4, n + 5,
+               form == KILN_FROM_REGISTERS_ACROSS);
   else kiln_print(text, "}, %%%d, %%%d, %%%d%s;", n, n + 1, n + 2, last);
   kiln_print(text, "\"\n#define %s_SUMS(constraint) ", name);
   for (int i = 0; i < n; i++) kiln_print(text, "%sconstraint(d[%d])", i ? "," : "", i);

@@ -66,10 +66,12 @@ int kiln_fetched_words(const kiln_group *group, const kiln_expression *expressio
 /* The parameters of kernels/window.cuh. */
 void kiln_define_window(kiln_source *source);
 
+/* The first factor is a descriptor, or four registers. In the last form the second one's rows run across the depth. */
+typedef enum { KILN_FROM_SHARED, KILN_FROM_REGISTERS, KILN_FROM_REGISTERS_ACROSS } kiln_wgmma_form;
+
 /* Defines NAME_INSTRUCTION, a wgmma with `columns` columns, and NAME_SUMS(constraint), its first operands d[0] and so
- * on. The others are two descriptors and whether to accumulate; or with `from_registers`, four registers and the
- * descriptor of a factor whose rows run across the depth. */
-void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, bool from_registers);
+ * on. The others are the first factor, the second one's descriptor, and whether to accumulate. */
+void kiln_define_wgmma(kiln_source *source, const char *name, kiln_dtype dtype, int columns, kiln_wgmma_form form);
 
 /* A plain group in the fused form, for kernels that serve both. */
 const kiln_group *kiln_as_fused(kiln_arena *arena, const kiln_group *group);

@@ -6,10 +6,10 @@
 // Parameters: BATCH, ROWS, COLUMNS, DEPTH; TYPE (of the factors as they are multiplied), A_TYPE, B_TYPE (as stored);
 //   SUM_TYPE, SUM_CONSTRAINT (for asm); BM, BN, WARPS_M, WARPS_N, MATH, STAGES, A_LOADER, B_LOADER, SHARED_BYTES,
 //   BLOCKS_PER_SM A_SPAN         the bytes of a row that the copy engine brings at once: 128, or fewer if a pixel has
-//   fewer SLICES         how many 32-byte quarters of a step hold anything SPLIT          blocks of a cluster that
-//   share the depth PERSISTENT     a block takes many tiles, so that loading one overlaps the epilogue of the one
-//   before REUSES_STAGES  unless all steps fit in the ring at once FETCHES_EARLY  which of the epilogue's inputs fit in
-//   registers beside the sums, and are asked for before
+//   fewer SLICES         how many 32-byte quarters of a step hold anything; see is_short for LAST_SLICES SPLIT blocks
+//   of a cluster that share the depth PERSISTENT     a block takes many tiles, so that loading one overlaps the
+//   epilogue of the one before REUSES_STAGES  unless all steps fit in the ring at once FETCHES_EARLY  which of the
+//   epilogue's inputs fit in registers beside the sums, and are asked for before
 //                  multiplying
 //   PAIRED         the two blocks of a cluster take tiles above each other, and each loads half the weights for both
 //   LANE_COLUMNS   4, or 8 so that narrow results fill whole sectors
@@ -100,13 +100,15 @@ INLINE void release(u32 barrier, u32 lane) {
 #endif
 }
 
-INLINE void accumulate(accumulators &sums, ring &stages, const tile &t, u32 warp, u32 lane) {
+INLINE void accumulate(const parameters &P, accumulators &sums, ring &stages, const tile &t, u32 warp, u32 lane) {
   constexpr bool LAGS = MATH == WGMMA; // A stage is free only once the next one's multiplies have been issued.
   u32 held = 0;
 #pragma unroll 1
   for (int step = t.first_step; step < t.end_step; step++, stages.advance()) {
     stages.await_full();
-    multiply(sums, stages.a_tile(), stages.b_tile(), warp % WARPS_M, warp / WARPS_M, lane);
+    if (is_short(P, step))
+      multiply<LAST_SLICES>(sums, stages.a_tile(), stages.b_tile(), warp % WARPS_M, warp / WARPS_M, lane);
+    else multiply<SLICES>(sums, stages.a_tile(), stages.b_tile(), warp % WARPS_M, warp / WARPS_M, lane);
     if (!REUSES_STAGES) continue;
     await_multiplies<1>(sums);
     if (!LAGS) held = stages.empty();
@@ -128,7 +130,7 @@ INLINE void compute(const parameters &P, ring stages, u32 warp, u32 lane) {
     UNROLL for (int i = 0; i < OWN_PIECES && FETCHES_EARLY; i++) strips[i].fetch<FETCHES_EARLY>(P, t);
 
     accumulators sums = {};
-    accumulate(sums, stages, t, warp, lane);
+    accumulate(P, sums, stages, t, warp, lane);
 #if SPLIT > 1
     push_sums(sums, stages.base, warp, lane);
 #endif

@@ -52,6 +52,9 @@ struct tile {
   int first_step, end_step;
 };
 
+// With short rows, the last step loads and multiplies only the LAST_SLICES that the depth reaches into.
+INLINE bool is_short(const parameters &P, int step) { return LAST_SLICES < 4 && step == DEPTH / BK; }
+
 INLINE u32 split_rank() { return blockIdx.x % SPLIT; }
 
 // Calls visit(tile, is_first) for each tile of this block.

@@ -156,20 +156,19 @@ INLINE void load_factors(const parameters &P, const tensor_map &map, ring stages
 #pragma unroll 1
     for (int step = t.first_step; step < t.end_step; step++, stages.advance()) {
       stages.await_empty();
-      barrier_arrive_expecting(stages.full(), A_BYTES);
-#if WINDOWED
       constexpr u32 SPANS = 128 / A_SPAN, SPAN_LENGTH = BK / SPANS;
+      u32 spans = is_short(P, step) ? LAST_SLICES * 32 / A_SPAN : SPANS;
+      barrier_arrive_expecting(stages.full(), spans * BM * A_SPAN);
+#if WINDOWED
       u32 spans_per_tap = GROUP_CHANNELS / SPAN_LENGTH;
       UNROLL for (u32 i = 0; i < SPANS; i++) {
+        if (i == spans) break;
         u32 span = step * SPANS + i;
-        // Past the last tap, an image that does not exist gives zeros.
-        bool exists = SPANS == 1 || span < TAPS * spans_per_tap;
-        window_tap tap(exists ? span / spans_per_tap : 0);
+        window_tap tap(span / spans_per_tap);
         asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                      " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(stages.a_tile() + i * BM * A_SPAN),
                      "l"(&map), "r"(stages.full()), "r"(int(t.z * GROUP_CHANNELS + span % spans_per_tap * SPAN_LENGTH)),
-                     "r"(int(view.x)), "r"(int(view.y)), "r"(int(exists ? view.image : ROWS)), "h"(u16(tap.x)),
-                     "h"(u16(tap.y))
+                     "r"(int(view.x)), "r"(int(view.y)), "r"(int(view.image)), "h"(u16(tap.x)), "h"(u16(tap.y))
                      : "memory");
       }
 #else

@@ -12,12 +12,12 @@ typedef sum_t accumulators[MI][8 * NI];
 #include "wgmma.cuh"
 
 // It returns before the stage has been read: see await_multiplies.
-INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32) {
+template <int COUNT> INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32) {
   u64 first_a = descriptor<A_SPAN>(a_tile + warp_m / 4 * 64 * A_SPAN), first_b = descriptor(b_tile + warp_n * WN * 128);
   sum_t *d = sums[0];
   if (A_LOADER == BY_CHUNK || B_LOADER == BY_CHUNK) fence_async_proxy();
   fence_multiplies();
-  UNROLL for (int slice = 0; slice < SLICES; slice++) {
+  UNROLL for (int slice = 0; slice < COUNT; slice++) {
     u64 a = first_a + (32 * slice / A_SPAN * BM * A_SPAN + 32 * slice % A_SPAN) / 16;
     asm volatile(WGMMA_INSTRUCTION : WGMMA_SUMS(SUM_CONSTRAINT) : "l"(a), "l"(first_b + 2 * slice), "n"(1));
   }
@@ -66,7 +66,7 @@ INLINE void multiply_exactly(accumulators &sums, u32 a_rows, u32 b_rows, u32 lan
   }
 }
 
-INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32 lane) {
+template <int> INLINE void multiply(accumulators &sums, u32 a_tile, u32 b_tile, u32 warp_m, u32 warp_n, u32 lane) {
   u32 a_rows = a_tile + warp_m * WM * 128, b_rows = b_tile + warp_n * WN * 128;
   if constexpr (MATH == MMA) multiply_on_tensor_cores(sums, a_rows, b_rows, lane);
   else multiply_exactly(sums, a_rows, b_rows, lane);

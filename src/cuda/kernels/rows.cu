@@ -2,8 +2,8 @@
 // Neighbouring threads, and the elements of a vector, run along the row, or ACROSS rows if those are adjacent in
 // memory. A row that fits is KEPT in registers, that many vectors for each thread; otherwise each pass reads it again.
 //
-// Parameters: ROW_COUNT, LENGTH, LANES, THREADS, ACROSS, VECTOR, KEPT, TYPE; and HOW for a reduction, CENTERED,
-// FACTOR_ONLY and EPSILON for a norm, or neither for softmax.
+// Parameters: ROW_COUNT, LENGTH, LANES, THREADS, ACROSS, VECTOR, KEPT, FETCHES_LATE, TYPE; and HOW for a reduction,
+// CENTERED, FACTOR_ONLY and EPSILON for a norm, or neither for softmax.
 
 typedef value_of<TYPE> T;
 constexpr int TEAMS = THREADS / LANES, OWN_ROWS = ACROSS ? VECTOR : 1, OWN_POSITIONS = ACROSS ? 1 : VECTOR;
@@ -123,7 +123,8 @@ INLINE T exponential(T x) { return TYPE == FLOAT64 ? T(exp(double(x))) : T(fast_
 
 INLINE void normalise_rows(const parameters &P, row_walker &walker) {
   epilogue::inputs inputs[KEPT ? KEPT : 1];
-  UNROLL for (int i = 0; i < KEPT; i++) epilogue::fetch(P, 0, walker.row, walker.clamped(P, i), inputs[i]);
+  UNROLL for (int i = 0; i < KEPT && !FETCHES_LATE; i++)
+      epilogue::fetch(P, 0, walker.row, walker.clamped(P, i), inputs[i]);
   walker.read(P);
 #ifdef EPSILON
   for_rows<T> centre = {};
@@ -143,7 +144,7 @@ INLINE void normalise_rows(const parameters &P, row_walker &walker) {
   walker.walk(P, [&](int i, index_t j, const T *values) {
     T results[VECTOR];
     UNROLL for (int v = 0; v < VECTOR; v++) results[v] = FACTOR_ONLY ? scale[v] : term(values[v], v) * scale[v];
-    if (!KEPT) epilogue::fetch(P, 0, walker.row, j, inputs[0]);
+    if (!KEPT || FETCHES_LATE) epilogue::fetch(P, 0, walker.row, j, inputs[i]);
     epilogue::finish(P, 0, walker.row, j, inputs[i], results);
   });
 }
