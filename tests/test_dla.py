@@ -119,8 +119,17 @@ def test_a_model_trained_for_the_gpu_runs_in_int8(target):
     scales = {name: round(127 * scale, 4) for name, scale in plan(engine)["scales"].items()}
     assert [scales[name] for name in ("x", "a", "a_g", "c")] == [4, 6, 1, 9]
     assert {scales[name] for name in ("sum", "pool", "up", "both")} == {9}
-    assert scales["b"] == 9 + 6 and 6 < scales["a_c"] < 7
+    assert scales["b"] == 9 and 6 < scales["a_c"] < 7
     assert_close(engine.run(IMAGES)["y"], run_onnxruntime(made, IMAGES)["y"], 0.06)
+
+
+@pytest.mark.parametrize(("first", "last", "reach"), [("Relu", "Relu", 5), ("Relu", "Abs", 8), ("Neg", "Relu", 8)])
+def test_the_term_of_a_sum_is_clipped_only_where_that_cannot_show(first, last, reach):
+    body = f"r = {first}(x) " + rounded("r", "a", "s") + f"c = Conv(a, w) sum = Add(c, a) t = {last}(sum) "
+    made = model(
+        (1, 3, 4, 4), body + rounded("t", "y", "u"), w=Random(0).conv(3, 3, 1, 1), s=f32(3), u=f32(5), zero=ZERO
+    )
+    assert plan(build(made))["scales"]["c"] == pytest.approx(reach)
 
 
 def test_concat_and_pooling_raise_scales_to_share_one():

@@ -80,6 +80,27 @@ static double range_before_silu(double after) {
   return range;
 }
 
+/* Whether it comes from rectifiers, such as Relu and SiLU, and so is never far below 0. It looks only so far back. */
+static bool is_rectified(const kiln_draft *d, const char *tensor, int *budget) {
+  const kiln_node *node = kiln_draft_producer(d, tensor);
+  if (!node || --*budget < 0) return false;
+  if (kiln_node_among(node, "Relu HardSwish")) return true;
+  if (kiln_node_is(node, "Mul")) return gate_of(d, node, node->inputs.at[0]) || gate_of(d, node, node->inputs.at[1]);
+  if (kiln_node_is(node, "Add") && !is_rectified(d, node->inputs.at[1], budget)) return false;
+  return kiln_node_among(node, "Add MaxPool AveragePool Slice Split") && is_rectified(d, node->inputs.at[0], budget);
+}
+
+/* A term is at most the sum and the other term together. In a residual block neither can cancel the other, or only
+ * where a Relu hides it, and then the larger of the two is enough. */
+static double range_of_term(const kiln_draft *d, const kiln_node *add, const char *term, double sum) {
+  const char *other = add->inputs.at[!strcmp(add->inputs.at[0], term)], *result = add->outputs.at[0];
+  bool before_relu = kiln_draft_is_private(d, result) && kiln_node_is(kiln_draft_readers(d, result).at[0], "Relu");
+  int budget = 64;
+  bool is_residual =
+      kiln_node_is(add, "Add") && is_rectified(d, other, &budget) && (before_relu || is_rectified(d, term, &budget));
+  return is_residual ? larger(range_of(d, other), sum) : sum + range_of(d, other);
+}
+
 static double range_before(const kiln_draft *d, const kiln_node *reader, const char *tensor) {
   double y = largest_range(d, reader->outputs);
   if (isnan(y)) return NAN;
@@ -89,8 +110,7 @@ static double range_before(const kiln_draft *d, const kiln_node *reader, const c
   if (kiln_node_is(reader, "Tanh")) return log(2 * INT8_MAX) / 2;
   if (kiln_node_is(reader, "HardSigmoid")) return hard_knee(reader);
   if (kiln_node_is(reader, "HardSwish")) return fmax(y, 3);
-  if (kiln_node_among(reader, "Add Sub"))
-    return y + range_of(d, reader->inputs.at[!strcmp(reader->inputs.at[0], tensor)]);
+  if (kiln_node_among(reader, "Add Sub")) return range_of_term(d, reader, tensor, y);
   return kiln_node_among(reader, MOVERS SELECTORS "Clip Abs Neg") || is_nearest_resize(reader) ? y : NAN;
 }
 
