@@ -177,6 +177,23 @@ def test_a_calibration_gives_scales_and_fills_the_gaps_of_a_quantized_model(kiln
     assert_close(engine.run(IMAGES)["y"], run_onnxruntime(quantized_detector(), IMAGES)["y"], 0.06)
 
 
+@pytest.mark.parametrize(
+    ("options", "last"),
+    [
+        ({"precision": "fp16"}, "fp16"),
+        ({"precision": "fp16", "layer_precisions": {"*": "int8"}}, "int8"),
+        ({"precision": "fp16", "output_formats": "int8:chw32"}, "int8"),
+        ({}, "int8"),
+    ],
+)
+def test_a_calibration_does_not_clip_the_scores_unless_it_must(options, last):
+    made = model(
+        (1, 3, 4, 4), "a = Conv(x, w) b = Conv(a, w) y = Transpose<perm=[0,1,3,2]>(b)", w=Random(0).conv(3, 3, 1, 1)
+    )
+    engine = build(made, quantize="int8", calibration=dict.fromkeys("xaby", 0.01), **options)
+    assert placement(engine) == {"a": "int8", "b": last, "y": last}
+
+
 # ---- Placement
 
 

@@ -12,8 +12,9 @@ typedef struct {
   kiln_dla_plan *plan;
   const kiln_draft *d;
   const kiln_options *options;
-  bool int8, fp16; /* what layers without a rule may use */
-  int *weights;    /* for each layer: 1 if it is worth a crossing */
+  bool int8, fp16;    /* what layers without a rule may use */
+  int *weights;       /* for each layer: 1 if it is worth a crossing */
+  kiln_table results; /* the tensors that are better left in FP16 */
 } planner;
 
 /* ---- Precision */
@@ -40,6 +41,24 @@ static const char *why_not_int8(const planner *p, const kiln_node *node) {
   return tensor ? kiln_sprintf(p->arena, "'%s' has no scale", tensor) : NULL;
 }
 
+/* A calibration clips rare values, and a model's best scores are just those. So the last layer that computes an output
+ * stays in FP16, and so do those that only pass it on. */
+static void find_results(planner *p) {
+  const kiln_source_graph *graph = &p->d->model->graph;
+  KILN_EACH(output, graph->outputs) {
+    const kiln_port_format *format = kiln_format_of(p->plan->recipe, KILN_SIDE_OUTPUT, output->name);
+    if (!format || format->dtype != KILN_INT8) kiln_names_add(&p->results, output->name);
+  }
+  for (int n = graph->nodes.count - 1; n >= 0; n--) {
+    const kiln_node *node = &graph->nodes.at[n];
+    if (!kiln_node_among(node, "Reshape Transpose Concat Slice Softmax Sigmoid") ||
+        !kiln_names_have(&p->results, node->outputs.at[0]))
+      continue;
+    KILN_EACH(name, node->inputs)
+      if (kiln_draft_is_private(p->d, *name)) kiln_names_add(&p->results, *name);
+  }
+}
+
 static void object(const planner *p, kiln_dla_layer *layer, const char *reason, bool breaks_limits) {
   KILN_PUSH(p->arena, layer->reasons, reason);
   layer->breaks_limits |= breaks_limits;
@@ -60,6 +79,8 @@ static void judge(const planner *p, kiln_dla_layer *layer) {
   bool wants_int8 = ruled ? ruled == KILN_INT8 : p->int8,
        is_foreign = ruled && ruled != KILN_INT8 && ruled != KILN_FLOAT16;
   layer->why_fp16 = wants_int8 ? why_not_int8(p, node) : p->int8 ? "a rule says so" : NULL;
+  if (wants_int8 && !ruled && !layer->why_fp16 && kiln_names_have(&p->results, node->outputs.at[0]))
+    layer->why_fp16 = "it gives an output, whose greatest values a calibrated range would clip";
   layer->precision = wants_int8 && !layer->why_fp16 ? KILN_INT8 : KILN_FLOAT16;
   layer->reasons = kiln_dla_violations(p->d, node, recipe->dla, layer->precision);
   layer->breaks_limits = layer->reasons.count;
@@ -225,7 +246,9 @@ const kiln_dla_plan *kiln_dla_plan_create(kiln_arena *arena, const kiln_model *m
                options,
                int8,
                !recipe->quantization || recipe->precision == KILN_PRECISION_FP16,
-               KILN_NEW(arena, int, d->model->graph.nodes.count)};
+               KILN_NEW(arena, int, d->model->graph.nodes.count),
+               {.arena = arena}};
+  if (p.fp16 && recipe->quantizes) find_results(&p);
   KILN_EACH(node, d->model->graph.nodes)
     KILN_PUSH(arena, plan->layers, (kiln_dla_layer){node, kiln_draft_source(d, node)});
   KILN_EACH(layer, plan->layers) judge(&p, layer);
