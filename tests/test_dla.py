@@ -194,6 +194,12 @@ def test_a_calibration_does_not_clip_the_scores_unless_it_must(options, last):
     assert placement(engine) == {"a": "int8", "b": last, "y": last}
 
 
+def test_a_tensor_takes_the_scale_of_the_relu_that_alone_reads_it():
+    made = model((1, 3, 4, 4), "a = Abs(x) b = Relu(a) c = Relu(b) y = Sub(c, b)")
+    engine = build(made, quantize="int8", calibration={"x": 1, "a": 2, "b": 3, "c": 4, "y": 5})
+    assert plan(engine)["scales"] == {"x": 1, "a": 3, "b": 3, "c": 4, "y": 5}
+
+
 # ---- Placement
 
 

@@ -141,8 +141,19 @@ static void infer_from_producer(kiln_draft *d, const kiln_node *node) {
       infer(d, *name, range_after(d, node));
 }
 
+/* A range that was measured before a Relu spends its steps on numbers that the Relu drops, and rounds the rest twice.
+ */
+static void look_through_relu(kiln_draft *d, const kiln_node *relu) {
+  const char *x = relu->inputs.at[0];
+  float scale = kiln_scale_of(d->scales, relu->outputs.at[0]);
+  if (scale != 0 && !lacks_scale(d, x) && kiln_draft_producer(d, x) && kiln_draft_is_private(d, x))
+    kiln_calibration_put(d->scales, x, scale);
+}
+
 void kiln_dla_infer_scales(kiln_draft *d) {
   const kiln_source_graph *graph = &d->model->graph;
+  KILN_EACH(node, graph->nodes)
+    if (kiln_node_is(node, "Relu")) look_through_relu(d, node);
   for (int before = -1; d->scales->entries.count && before != d->inferred_scales;) {
     before = d->inferred_scales;
     KILN_EACH(node, graph->nodes) infer_from_producer(d, node);
