@@ -63,22 +63,22 @@ static void weigh(const kiln_cpu_launch *launch, char *scratch, const strip *at)
     isa->copy(dense, bias, at->queries, at->keys);
     bias = dense;
   }
-  float *scores = (float *)(scratch + call->scores_at), greatest[STRIP_QUERIES];
-  for (int64_t r = 0; r < at->queries; r++)
-    greatest[r] = isa->score_row(scores + r * call->block_keys, at->keys, scale,
-                                 call->biased ? (const float *)bias.data + r * bias.row_step : NULL);
+  kiln_matrix scores = {scratch + call->scores_at, call->block_keys, 1};
+  float shifts[STRIP_QUERIES], sums[STRIP_QUERIES];
+  isa->score_rows(scores, at->queries, at->keys, scale, bias, shifts);
   for (int64_t r = 0; r < at->queries; r++) {
     query_state *state = &at->states[r];
     if (!at->first_key) {
-      *state = (query_state){greatest[r], 0};
-    } else if (greatest[r] > state->greatest) {
-      float decay = expf(state->greatest - greatest[r]);
-      isa->scale_row(at->sums + r * call->pitch, call->pitch, decay);
-      *state = (query_state){greatest[r], state->sum * decay};
+      *state = (query_state){shifts[r], 0};
+    } else if (shifts[r] > state->greatest) {
+      float decay = expf(state->greatest - shifts[r]);
+      isa->scale_rows((kiln_matrix){at->sums + r * call->pitch}, 1, call->pitch, &decay);
+      *state = (query_state){shifts[r], state->sum * decay};
     }
-    float shift = state->greatest == -INFINITY ? 0 : state->greatest;
-    state->sum += isa->exponentiate_row(scores + r * call->block_keys, at->keys, shift);
+    shifts[r] = state->greatest == -INFINITY ? 0 : state->greatest;
   }
+  isa->exponentiate_rows(scores, at->queries, at->keys, shifts, sums);
+  for (int64_t r = 0; r < at->queries; r++) at->states[r].sum += sums[r];
 }
 
 static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at) {
@@ -105,10 +105,10 @@ static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at
 static void finish(const kiln_cpu_launch *launch, char *scratch, const strip *at) {
   const attention_call *call = launch->call->state;
   bool zero_if_masked = launch->call->kernel->group->anchor->as.attention.zero_masked_rows || !call->keys;
-  for (int64_t r = 0; r < at->queries; r++) {
-    float sum = at->states[r].sum;
-    launch->isa->scale_row(at->sums + r * call->pitch, call->pitch, sum == 0 && zero_if_masked ? 0 : 1 / sum);
-  }
+  float scales[STRIP_QUERIES];
+  for (int64_t r = 0; r < at->queries; r++)
+    scales[r] = at->states[r].sum == 0 && zero_if_masked ? 0 : 1 / at->states[r].sum;
+  launch->isa->scale_rows((kiln_matrix){at->sums, call->pitch, 1}, at->queries, call->pitch, scales);
   kiln_cpu_evaluate(call->epilogue, launch, scratch,
                     (kiln_cpu_region){at->head * call->queries + at->first_query, at->queries, 0, call->value_columns,
                                       at->sums, call->pitch});

@@ -29,15 +29,20 @@ typedef struct {
   kiln_matrix anchor;
 } evaluator;
 
-size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program) {
-  size_t bytes = (size_t)(SPARE_SLOTS + program->slot_count) * SLOT_BYTES;
-  /* The values of a block, or the places of a chain, of which one more stands by for an anchor that is not used. */
-  kiln_cpu_reserve(&bytes, program->step_count + program->slot_count + 1,
-                   KILN_MAX(sizeof(kiln_matrix), sizeof(kiln_place)));
+/* After the slots come the values of a block, and then the places of a chain. One more place stands by for an anchor
+ * that is not used. */
+size_t kiln_cpu_scratch_bytes(const kiln_cpu_sweep *sweep) {
+  const kiln_cpu_program *program = sweep->program;
+  size_t bytes = (size_t)(SPARE_SLOTS + sweep->slot_count) * SLOT_BYTES;
+  kiln_cpu_reserve(&bytes, 1,
+                   (size_t)program->step_count * sizeof(kiln_matrix) +
+                       (size_t)(program->step_count + program->slot_count + 1) * sizeof(kiln_place));
   return bytes;
 }
 
 static void *slot(const evaluator *e, int64_t number) { return e->slots + number * SLOT_BYTES; }
+
+static void *own_slot(const evaluator *e, int step) { return slot(e, SPARE_SLOTS + e->sweep->duties[step].slot); }
 
 static variance variance_of(const evaluator *e, kiln_matrix matrix) {
   return ((matrix.row_step ? BY_ROW : 0) | (matrix.column_step ? BY_COLUMN : 0)) & e->whole;
@@ -81,7 +86,7 @@ static inline __attribute__((always_inline)) kiln_matrix place_result(evaluator 
     kiln_matrix target = locate(e, at->store);
     if (framed(target, v).column_step == 1) return framed(e->values[step] = target, v);
   }
-  return framed(e->values[step] = dense_value(e, slot(e, SPARE_SLOTS + at->slot), v), v);
+  return framed(e->values[step] = dense_value(e, own_slot(e, step), v), v);
 }
 
 /* ---- Instructions */
@@ -160,9 +165,9 @@ static void add_offsets(const evaluator *e, const kiln_instruction *take, int nu
   if (outside && take->checked) kiln_cpu_fault(e->launch);
 }
 
-static bool takes_from_nothing(const evaluator *e, const kiln_instruction *take) {
+bool kiln_cpu_takes_from_nothing(const kiln_cpu_sweep *sweep, const kiln_instruction *take) {
   for (int i = 0; i < take->operand_count; i++)
-    if (!kiln_size_value(e->program->group->accesses.at[take->access].shape.dims[i], e->sweep->sizes)) return true;
+    if (!kiln_size_value(sweep->program->group->accesses.at[take->access].shape.dims[i], sweep->sizes)) return true;
   return false;
 }
 
@@ -177,7 +182,7 @@ static void take(evaluator *e, int step) {
   static const kiln_scalar zero;
   const kiln_cpu_step *at = &e->program->steps[step];
   const kiln_instruction *instruction = &at->instruction;
-  if (takes_from_nothing(e, instruction)) {
+  if (kiln_cpu_takes_from_nothing(e->sweep, instruction)) {
     if (instruction->checked) kiln_cpu_fault(e->launch);
     e->values[step] = (kiln_matrix){(void *)&zero};
     return;
@@ -216,54 +221,75 @@ static void take(evaluator *e, int step) {
   }
 }
 
+static void compute(evaluator *e, int step) {
+  const kiln_cpu_step *at = &e->program->steps[step];
+  switch (at->instruction.action) {
+  case KILN_DO_OP: apply(e, step); break;
+  case KILN_DO_IMMEDIATE: e->values[step] = (kiln_matrix){(void *)at->immediate}; break;
+  case KILN_DO_RAMP: ramp(e, step); break;
+  case KILN_DO_TAKE: take(e, step); break;
+  case KILN_DO_STORE: store(e, step); break;
+  default: load(e, step);
+  }
+}
+
 /* ---- Chains */
 
-static kiln_chain chain_of_block(const evaluator *e) {
+static kiln_place place_of(kiln_matrix matrix, int64_t bytes) {
+  return (kiln_place){(uintptr_t)matrix.data, {matrix.row_step * bytes}, matrix.column_step * bytes};
+}
+
+static kiln_place gathered_place(const evaluator *e, int step) {
+  const kiln_instruction *take = &e->program->steps[step].instruction;
+  kiln_matrix data = locate(e, step);
+  int64_t *offsets = own_slot(e, step);
+  for (int64_t r = 0; r < e->rows; r++) offsets[r] = r * data.row_step;
+  for (int i = 0; i < take->operand_count; i++) add_offsets(e, take, i, offsets, e->whole & BY_ROW);
+  return (kiln_place){(uintptr_t)data.data, {.row_offsets = offsets}, sizeof(float)};
+}
+
+/* Computes what comes before the chain, which is then done with the program's slots. */
+static kiln_chain chain_of_block(evaluator *e) {
+  const kiln_cpu_sweep *sweep = e->sweep;
   const kiln_cpu_program *program = e->program;
-  kiln_place *places = (kiln_place *)e->values, *temporaries = places + program->step_count;
-  kiln_chain chain = {e->sweep->links.at, e->sweep->links.at + e->sweep->links.count, places,
-                      temporaries + program->slot_count};
+  kiln_place *places = (kiln_place *)(e->values + program->step_count), *temporaries = places + program->step_count;
+  kiln_chain chain = {sweep->links.at, sweep->links.at + sweep->links.count, places, temporaries + program->slot_count};
   for (int i = 0; i < program->slot_count; i++) temporaries[i] = (kiln_place){(uintptr_t)slot(e, SPARE_SLOTS + i)};
   for (int step = 0; step < program->step_count; step++) {
     const kiln_cpu_step *at = &program->steps[step];
-    kiln_matrix matrix = at->stored ? locate(e, step) : (kiln_matrix){(void *)at->immediate};
-    places[step] =
-        (kiln_place){(uintptr_t)matrix.data, matrix.row_step * at->stored_bytes, matrix.column_step * at->stored_bytes};
+    kiln_cpu_role role = sweep->duties[step].role;
+    if (sweep->aided && role <= KILN_BEFORE) compute(e, step);
+    if (role == KILN_BEFORE) places[step] = place_of(e->values[step], at->held_bytes);
+    else if (role == KILN_GATHERED) places[step] = gathered_place(e, step);
+    else if (role == KILN_AFTER)
+      places[step] = place_of((kiln_matrix){own_slot(e, step), e->columns, 1}, at->held_bytes);
+    else places[step] = place_of(at->stored ? locate(e, step) : (kiln_matrix){(void *)at->immediate}, at->stored_bytes);
     if (at->stored && at->instruction.access == KILN_ANCHOR_ACCESS) chain.anchor = &places[step];
   }
   return chain;
 }
 
-/* One long row is folded into rows as wide as a panel, so that its pieces are full. */
-static void follow_chain(const evaluator *e) {
-  const kiln_isa *isa = e->program->isa;
+static void follow_chain(evaluator *e) {
+  const kiln_cpu_program *program = e->program;
+  const kiln_isa *isa = program->isa;
   kiln_chain chain = chain_of_block(e);
   if (e->sweep->axes[e->sweep->split - 1].length > 1) {
     isa->follow(&chain, 0, e->rows, 0, e->columns);
-    return;
+  } else {
+    /* One long row is folded into rows as wide as a panel, so that its pieces are full. */
+    int64_t width = isa->panel_columns, rows = e->columns / width;
+    for (int i = 0; i < program->step_count; i++) chain.places[i].row_bytes = width * chain.places[i].column_bytes;
+    isa->follow(&chain, 0, rows, 0, width);
+    isa->follow(&chain, rows, 1, 0, e->columns % width);
   }
-  int64_t width = isa->panel_columns, rows = e->columns / width;
-  for (int i = 0; i < e->program->step_count; i++) chain.places[i].row_bytes = width * chain.places[i].column_bytes;
-  isa->follow(&chain, 0, rows, 0, width);
-  isa->follow(&chain, rows, 1, 0, e->columns % width);
+  for (int step = 0; e->sweep->aided && step < program->step_count; step++)
+    if (e->sweep->duties[step].role == KILN_AFTER)
+      kiln_cpu_transfer(isa, locate(e, step), program->steps[step].stored,
+                        (kiln_matrix){own_slot(e, step), e->columns, 1}, program->steps[step].held, e->rows,
+                        e->columns);
 }
 
 /* ---- Regions */
-
-static void evaluate_block(evaluator *e) {
-  e->whole = (e->rows > 1 ? BY_ROW : 0) | (e->columns > 1 ? BY_COLUMN : 0);
-  for (int step = 0; step < e->program->step_count; step++) {
-    const kiln_cpu_step *at = &e->program->steps[step];
-    switch (at->instruction.action) {
-    case KILN_DO_OP: apply(e, step); break;
-    case KILN_DO_IMMEDIATE: e->values[step] = (kiln_matrix){(void *)at->immediate}; break;
-    case KILN_DO_RAMP: ramp(e, step); break;
-    case KILN_DO_TAKE: take(e, step); break;
-    case KILN_DO_STORE: store(e, step); break;
-    default: load(e, step);
-    }
-  }
-}
 
 /* Moves to number `index` of the positions along some axes, and returns how many remain along the last of them. */
 static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) {
@@ -276,7 +302,7 @@ static int64_t seek(evaluator *e, int first_axis, int last_axis, int64_t index) 
 
 static evaluator evaluator_of(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch) {
   evaluator e = {sweep, sweep->program, launch, scratch};
-  e.values = slot(&e, SPARE_SLOTS + e.program->slot_count);
+  e.values = slot(&e, SPARE_SLOTS + sweep->slot_count);
   e.row_strides = sweep->axes[sweep->split - 1].strides;
   e.column_strides = sweep->axes[sweep->rank - 1].strides;
   return e;
@@ -285,7 +311,7 @@ static evaluator evaluator_of(const kiln_cpu_sweep *sweep, const kiln_cpu_launch
 bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
                        kiln_cpu_region region, kiln_chain *out_chain) {
   evaluator e = evaluator_of(sweep, launch, scratch);
-  if (!sweep->links.count || seek(&e, 0, sweep->split - 1, region.first_row) < region.rows ||
+  if (!sweep->links.count || sweep->aided || seek(&e, 0, sweep->split - 1, region.first_row) < region.rows ||
       seek(&e, sweep->split, sweep->rank - 1, region.first_column) < region.columns)
     return false;
   *out_chain = chain_of_block(&e);
@@ -297,10 +323,12 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
   int split = sweep->split, last = sweep->rank - 1;
   evaluator e = evaluator_of(sweep, launch, scratch);
   bool chained = sweep->links.count && (region.rows >= LEAST_CHAINED_ROWS || sweep->axes[split - 1].length == 1);
-  int64_t widest = chained ? INT64_MAX : KILN_BLOCK_ELEMENTS / (sweep->wants_rows && region.rows > 1 ? WANTED_ROWS : 1);
+  bool unbounded = chained && !sweep->aided;
+  int64_t widest =
+      unbounded ? INT64_MAX : KILN_BLOCK_ELEMENTS / (sweep->wants_rows && region.rows > 1 ? WANTED_ROWS : 1);
   widest = KILN_MIN(widest, KILN_MIN(region.columns, sweep->axes[last].length));
   if (!widest) return;
-  int64_t tallest = chained ? INT64_MAX : KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
+  int64_t tallest = unbounded ? INT64_MAX : KILN_MIN(KILN_BLOCK_ELEMENTS / widest, KILN_BLOCK_ROWS);
   for (int64_t row = 0; row < region.rows; row += e.rows) {
     int64_t rows_left = seek(&e, 0, split - 1, region.first_row + row);
     e.rows = KILN_MIN(tallest, KILN_MIN(rows_left, region.rows - row));
@@ -308,8 +336,10 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
       int64_t columns_left = seek(&e, split, last, region.first_column + column);
       e.columns = KILN_MIN(widest, KILN_MIN(columns_left, region.columns - column));
       if (region.anchor) e.anchor = (kiln_matrix){region.anchor + row * region.pitch + column, region.pitch, 1};
+      e.whole = (e.rows > 1 ? BY_ROW : 0) | (e.columns > 1 ? BY_COLUMN : 0);
       if (chained) follow_chain(&e);
-      else evaluate_block(&e);
+      else
+        for (int step = 0; step < e.program->step_count; step++) compute(&e, step);
     }
   }
 }

@@ -42,6 +42,20 @@ typedef struct {
   int64_t *strides; /* one for each step; 0 for a step that has none */
 } kiln_cpu_axis;
 
+/* What a step is to a chain. */
+typedef enum {
+  KILN_IN_PLACE, /* An immediate, or a load that links take from where it lies. */
+  KILN_BEFORE,   /* It is computed for the block first. */
+  KILN_GATHERED, /* A TAKE of whole rows, whose offsets are computed first. */
+  KILN_LINKED,
+  KILN_AFTER /* A store that goes through its slot. */
+} kiln_cpu_role;
+
+typedef struct {
+  kiln_cpu_role role;
+  int slot; /* the step's own, unless the chain needs one to itself */
+} kiln_cpu_duty;
+
 /* The domain as a matrix. Axes before `split` number its rows, and the others its columns; there is at least one of
  * each. They are the domain's axes, in the order that was asked for, and joined wherever every access allows it. */
 typedef struct {
@@ -52,9 +66,12 @@ typedef struct {
   int64_t rows, columns;
   bool wants_rows;      /* Blocks should have many rows, even if they must be narrow: see sweep.c. */
   size_t scratch_bytes; /* for each thread */
-  /* The program as a chain, or no links if it cannot be one at this shape. The places are those of the steps' accesses
-   * and immediates, and then the temporaries that are their slots. */
+  /* The program as a chain, or no links if it cannot be one at this shape. Its places are one for each step, and then a
+   * temporary for each slot of the program. */
   KILN_LIST(kiln_link) links;
+  bool aided;            /* Some steps are computed in blocks, before or after the chain. */
+  kiln_cpu_duty *duties; /* by step */
+  int slot_count;
 } kiln_cpu_sweep;
 
 /* `order` lists axes from the outermost on, and its last `column_axes` make the columns. If that is 0, the columns are
@@ -63,7 +80,7 @@ kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program 
                                       kiln_axes order, int column_axes);
 /* For a sweep whose positions may come in any order: makes these two axes the last. */
 void kiln_cpu_sweep_span_axes(kiln_arena *arena, kiln_cpu_sweep *sweep, int down, int across);
-/* Sets the sweep's links. */
+/* Sets the sweep's links, and all that goes with them. */
 void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep);
 
 /* Axes 0 to rank - 1, in that order. */
@@ -90,7 +107,8 @@ void kiln_cpu_evaluate_range(const kiln_cpu_sweep *sweep, const kiln_cpu_launch 
  * set. */
 bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
                        kiln_cpu_region region, kiln_chain *out_chain);
-size_t kiln_cpu_scratch_bytes(const kiln_cpu_program *program);
+bool kiln_cpu_takes_from_nothing(const kiln_cpu_sweep *sweep, const kiln_instruction *take);
+size_t kiln_cpu_scratch_bytes(const kiln_cpu_sweep *sweep);
 
 /* ---- Blocks of any type */
 

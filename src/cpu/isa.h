@@ -42,7 +42,11 @@ typedef struct {
  * holds one piece. */
 typedef struct {
   uintptr_t address;
-  int64_t row_bytes, column_bytes;
+  union {
+    int64_t row_bytes;
+    const int64_t *row_offsets; /* GATHER: in elements */
+  };
+  int64_t column_bytes;
 } kiln_place;
 
 /* How an operand varies. These are added to the links that have forms. */
@@ -59,6 +63,7 @@ typedef enum {
   KILN_LINK_AT_LEAST = 6 * KILN_FORM_COUNT,
   KILN_LINK_AT_MOST,
   /* It is a matrix. */
+  KILN_LINK_GATHER,
   KILN_LINK_LOAD_INT8,
   KILN_LINK_LOAD_UINT8,
   KILN_LINK_STORE,
@@ -137,16 +142,20 @@ typedef enum { KILN_SLIDE_WEIGHTED, KILN_SLIDE_SCALED, KILN_SLIDE_SUM, KILN_SLID
 /* `across` neighbouring taps. For pixel 0, the first reads position `x` of the line at offset `line`. */
 typedef struct {
   int64_t line, x, weight;
+  int32_t member;
 } kiln_tap;
 
 /* out[p][c] combines input[tap.line + (tap.x + p * stride + t) * pitch + c] over the taps and each t below `across`,
  * where that position is inside the line. Each is multiplied by weights[tap.weight + t * weight_pitch + c] if the kind
  * is WEIGHTED, and by weights[tap.weight] if it is SCALED. Whole vectors are read from `weights` and written to `out`.
  *
+ * If `group`, which divides the lanes, exceeds 1, channel c reads input channel c - c % group + tap.member instead.
+ *
  * Bytes are computed on as floats, and give int32. */
 typedef struct {
   kiln_slide_kind kind;
   kiln_dtype dtype;
+  int32_t group;
   int64_t pixels, channels, tap_count, across;
   const kiln_tap *taps;
   const char *input;
@@ -157,8 +166,8 @@ typedef struct {
 } kiln_slide;
 
 /* Whether `across` may be that, rather than 1, for the WEIGHTED kind and at least a vector of channels. */
-static inline bool kiln_slides_across(int64_t taps, int64_t stride) {
-  return (taps == 3 || taps == 5 || taps == 7) && stride <= 2;
+static inline bool kiln_slides_across(int64_t taps, int64_t stride, int64_t group) {
+  return (taps == 3 || (group == 1 && (taps == 5 || taps == 7))) && stride <= 2;
 }
 
 typedef struct {
@@ -193,23 +202,28 @@ typedef struct {
   void (*winograd_filters)(float *out, int64_t step, const float *taps, int64_t tap_step, int64_t count);
   void (*winograd_output)(kiln_matrix out, const float *sums, int64_t step, int64_t filters);
 
-  /* Along one row. The last two work in place. */
-  float (*reduce_row)(kiln_reduction how, const float *row, int64_t length);
-  void (*softmax_row)(float *row, int64_t length);
-  void (*norm_row)(float *row, int64_t length, bool centered, float epsilon);
+  /* Along each row of a dense matrix. The last two work in place. */
+  void (*reduce_rows)(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t length);
+  void (*softmax_rows)(float *matrix, int64_t rows, int64_t length);
+  void (*norm_rows)(float *matrix, int64_t rows, int64_t length, bool centered, float epsilon);
   /* The same down each column of a dense matrix, whose width is whole vectors. */
   void (*reduce_columns)(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t columns);
   void (*softmax_columns)(float *matrix, int64_t rows, int64_t columns);
   void (*norm_columns)(float *matrix, int64_t rows, int64_t columns, bool centered, float epsilon);
+  /* Where a row of the matrix beats `best`, by KILN_ARGMAX or KILN_ARGMIN, notes it there and its number in `where`. */
+  void (*rank_columns)(kiln_reduction how, float *best, int32_t *where, const float *matrix, int64_t first_row,
+                       int64_t rows, int64_t columns);
   /* `moments` has three rows: a shift, and sums of x - shift and of its square, which this adds to. */
   void (*add_moments)(float *moments, int64_t pitch, const float *matrix, int64_t rows, int64_t columns);
   void (*standardise)(float *matrix, int64_t rows, int64_t columns, const float *means, const float *scales);
 
-  /* The steps of a softmax, in place. row * scale + bias, where `bias` may be NULL; returns the greatest number. */
-  float (*score_row)(float *row, int64_t length, float scale, const float *bias);
-  /* exp(row - shift), where no element exceeds `shift`; returns the sum. */
-  float (*exponentiate_row)(float *row, int64_t length, float shift);
-  void (*scale_row)(float *row, int64_t length, float scale);
+  /* The steps of a softmax, in place, along rows that have room for whole vectors. The first makes row * scale + bias,
+   * where `bias.data` may be NULL, and gives the greatest number of each row. */
+  void (*score_rows)(kiln_matrix scores, int64_t rows, int64_t length, float scale, kiln_matrix bias,
+                     float *out_greatest);
+  /* Makes exp(row - shift), where no element exceeds its row's shift, and gives the sums. */
+  void (*exponentiate_rows)(kiln_matrix scores, int64_t rows, int64_t length, const float *shifts, float *out_sums);
+  void (*scale_rows)(kiln_matrix matrix, int64_t rows, int64_t length, const float *scales);
 } kiln_isa;
 
 /* The second of a pair is the first with an instruction that multiplies four bytes at once. */

@@ -1,10 +1,11 @@
-/* Turns a program into a chain, where at one shape all its values are four bytes wide and its accesses run along the
- * columns. A value stays in the accumulator for as long as it can, and goes to its slot only if it is needed again. */
+/* Turns a program into a chain, at one shape. The chain has the steps that vary along both axes of a block and are four
+ * bytes wide; the others must be able to come before it or after it. A value stays in the accumulator for as long as it
+ * can, and goes to a temporary only if it is needed again. */
 #include <math.h>
 
 #include "cpu/expression.h"
 
-enum { NOTHING = -1 };
+enum { NOTHING = -1, LEAST_AIDED_OPERATIONS = 2 };
 
 typedef struct {
   kiln_arena *arena;
@@ -24,10 +25,7 @@ static int temporary_of(const linker *l, int step) { return l->sweep->program->s
 static bool is_immediate(const linker *l, int step) { return l->steps[step].instruction.action == KILN_DO_IMMEDIATE; }
 
 /* Whether a link can take it from where it lies. */
-static bool is_direct(const linker *l, int step) {
-  const kiln_cpu_step *at = &l->steps[step];
-  return is_immediate(l, step) || (at->instruction.action == KILN_DO_LOAD && at->stored == at->held);
-}
+static bool is_direct(const linker *l, int step) { return l->sweep->duties[step].role <= KILN_BEFORE; }
 
 /* Whether it varies along every axis that has more than one position. */
 static bool is_whole(const linker *l, int step) {
@@ -66,10 +64,9 @@ static void consume(linker *l, int step) {
   vacate(l);
 }
 
-static bool link_call(linker *l, int step) {
+static void link_call(linker *l, int step) {
   const kiln_instruction *instruction = &l->steps[step].instruction;
   kiln_link call = {KILN_LINK_CALL, temporary_of(l, step), .as.call.function = l->steps[step].function};
-  if (!call.as.call.function) return false;
   for (int k = 0; k < instruction->operand_count; k++) {
     int operand = instruction->operands[k];
     bool immediate = is_immediate(l, operand);
@@ -80,117 +77,147 @@ static bool link_call(linker *l, int step) {
   for (int k = 0; k < instruction->operand_count; k++) l->values[instruction->operands[k]].uses--;
   vacate(l);
   KILN_PUSH(l->arena, l->sweep->links, call);
-  return l->values[step].kept = true;
+  l->values[step].kept = true;
 }
 
-static bool link_unary(linker *l, int step, kiln_link_kind kind) {
-  consume(l, l->steps[step].instruction.operands[0]);
-  emit(l, (int)kind, step);
-  return true;
-}
-
-static bool link_binary(linker *l, int step, kiln_link_kind kind, bool commutes) {
+static void link_binary(linker *l, int step, kiln_link_kind kind, bool commutes) {
   const int *operands = l->steps[step].instruction.operands;
   int side = commutes && (operands[1] == l->held || is_immediate(l, operands[0]));
   consume(l, operands[side]);
   emit_with_operand(l, kind, operands[!side]);
   l->values[operands[!side]].uses--;
-  return true;
 }
 
-static bool link_bound(linker *l, int step, bool lower) {
-  const int *operands = l->steps[step].instruction.operands;
-  int side = is_immediate(l, operands[0]), x = operands[side], bound = operands[!side];
-  double number = l->steps[bound].instruction.immediate.f;
-  if (!is_immediate(l, bound) || isnan(number)) return link_call(l, step);
-  consume(l, x);
-  emit(l, lower ? KILN_LINK_AT_LEAST : KILN_LINK_AT_MOST, bound);
-  return true;
+static double number_of(const linker *l, int step) {
+  return is_immediate(l, step) ? l->steps[step].instruction.immediate.f : NAN;
 }
 
-static bool link_quantize(linker *l, int step) {
+static void link_float_operation(linker *l, int step) {
   const kiln_instruction *instruction = &l->steps[step].instruction;
-  double zero = l->steps[instruction->operands[1]].instruction.immediate.f,
-         lowest = instruction->dtype == KILN_INT8 ? INT8_MIN : 0;
-  if (!kiln_is_byte(instruction->dtype) || !is_immediate(l, instruction->operands[1]) || zero != rint(zero) ||
-      fabs(zero) > UINT8_MAX)
-    return link_call(l, step);
-  consume(l, instruction->operands[0]);
-  KILN_PUSH(l->arena, l->sweep->links,
-            (kiln_link){KILN_LINK_QUANTIZE,
-                        .as.quantize = {(float)(lowest - zero), (float)(lowest + UINT8_MAX - zero), (int32_t)zero}});
-  return true;
-}
-
-static bool link_operation(linker *l, int step) {
-  const kiln_cpu_step *at = &l->steps[step];
-  kiln_op op = at->instruction.op;
-  int x = at->instruction.operands[0];
-  if (l->steps[x].held == KILN_INT32) {
-    if (op == KILN_OP_CAST && at->instruction.dtype == KILN_FLOAT32) return link_unary(l, step, KILN_LINK_TO_FLOAT);
-    if (op == KILN_OP_ADD && at->instruction.dtype == KILN_INT32)
-      return link_binary(l, step, KILN_LINK_ADD_WORDS, true);
-    return link_call(l, step);
-  }
-  switch (op) {
-  case KILN_OP_ADD: return link_binary(l, step, KILN_LINK_ADD, true);
-  case KILN_OP_SUB: return link_binary(l, step, KILN_LINK_SUB, false);
-  case KILN_OP_MUL: return link_binary(l, step, KILN_LINK_MUL, true);
-  case KILN_OP_DIV: return link_binary(l, step, KILN_LINK_DIV, false);
-  case KILN_OP_MAX: return link_bound(l, step, true);
-  case KILN_OP_MIN: return link_bound(l, step, false);
-  case KILN_OP_QUANTIZE: return link_quantize(l, step);
-  default: return link_call(l, step);
+  kiln_op op = instruction->op;
+  int first = instruction->operands[0], last = instruction->operands[instruction->operand_count - 1];
+  double number = number_of(l, last), lowest = instruction->dtype == KILN_INT8 ? INT8_MIN : 0;
+  if (op == KILN_OP_ADD || op == KILN_OP_MUL) {
+    link_binary(l, step, op == KILN_OP_ADD ? KILN_LINK_ADD : KILN_LINK_MUL, true);
+  } else if (op == KILN_OP_SUB || op == KILN_OP_DIV) {
+    link_binary(l, step, op == KILN_OP_SUB ? KILN_LINK_SUB : KILN_LINK_DIV, false);
+  } else if ((op == KILN_OP_MAX || op == KILN_OP_MIN) && !(isnan(number) && isnan(number_of(l, first)))) {
+    consume(l, isnan(number) ? last : first);
+    emit(l, op == KILN_OP_MAX ? KILN_LINK_AT_LEAST : KILN_LINK_AT_MOST, isnan(number) ? first : last);
+  } else if (op == KILN_OP_QUANTIZE && kiln_is_byte(instruction->dtype) && number == rint(number) &&
+             fabs(number) <= UINT8_MAX) {
+    consume(l, first);
+    kiln_link link = {KILN_LINK_QUANTIZE,
+                      .as.quantize = {(float)(lowest - number), (float)(lowest + UINT8_MAX - number), (int32_t)number}};
+    KILN_PUSH(l->arena, l->sweep->links, link);
+  } else {
+    link_call(l, step);
   }
 }
 
-static bool link_access(linker *l, int step) {
-  const kiln_cpu_sweep *sweep = l->sweep;
-  const kiln_cpu_step *at = &l->steps[step];
-  const kiln_cpu_axis *down = &sweep->axes[sweep->split - 1], *across = &sweep->axes[sweep->rank - 1];
-  bool anchor = at->instruction.access == KILN_ANCHOR_ACCESS, bytes = kiln_is_byte(at->stored);
-  l->values[step].by_row = anchor || down->strides[step];
-  l->values[step].by_column = anchor || across->strides[step];
-  bool matrix = l->values[step].by_column && is_whole(l, step);
-  if ((across->strides[step] | 1) != 1 || (at->stored != at->held && !bytes)) return false;
-  if (is_direct(l, step) && !matrix) return true;
-  if (!matrix) return false;
+static void link_operation(linker *l, int step) {
+  const kiln_instruction *instruction = &l->steps[step].instruction;
+  if (l->steps[instruction->operands[0]].held == KILN_FLOAT32) {
+    link_float_operation(l, step);
+  } else if (instruction->op == KILN_OP_CAST && instruction->dtype == KILN_FLOAT32) {
+    consume(l, instruction->operands[0]);
+    emit(l, KILN_LINK_TO_FLOAT, step);
+  } else if (instruction->op == KILN_OP_ADD && instruction->dtype == KILN_INT32) {
+    link_binary(l, step, KILN_LINK_ADD_WORDS, true);
+  } else {
+    link_call(l, step);
+  }
+}
 
+static void link_step(linker *l, int step) {
+  const kiln_cpu_step *at = &l->steps[step];
   if (at->instruction.action == KILN_DO_STORE) {
     bring(l, at->instruction.operands[0]);
     l->values[l->held].uses--;
-    emit(l, bytes ? KILN_LINK_STORE_BYTES : KILN_LINK_STORE, step);
-    return true;
+    emit(l,
+         l->sweep->duties[step].role == KILN_LINKED && at->stored != at->held ? KILN_LINK_STORE_BYTES : KILN_LINK_STORE,
+         step);
+    return;
   }
-  if (!bytes) return true;
-  vacate(l);
-  emit(l, at->stored == KILN_INT8 ? KILN_LINK_LOAD_INT8 : KILN_LINK_LOAD_UINT8, step);
+  if (at->instruction.action == KILN_DO_OP) {
+    link_operation(l, step);
+  } else {
+    vacate(l);
+    emit(l,
+         at->stored == at->held    ? KILN_LINK_GATHER
+         : at->stored == KILN_INT8 ? KILN_LINK_LOAD_INT8
+                                   : KILN_LINK_LOAD_UINT8,
+         step);
+  }
   l->held = step;
-  return true;
 }
 
-static bool link_step(linker *l, int step) {
-  const kiln_instruction *instruction = &l->steps[step].instruction;
-  if (l->steps[step].held_bytes != sizeof(float)) return false;
-  if (instruction->action == KILN_DO_LOAD || instruction->action == KILN_DO_STORE) return link_access(l, step);
-  if (instruction->action != KILN_DO_OP) return instruction->action == KILN_DO_IMMEDIATE;
+/* ---- Roles */
+
+static kiln_cpu_role role_of(linker *l, int step) {
+  const kiln_cpu_sweep *sweep = l->sweep;
+  const kiln_cpu_step *at = &l->steps[step];
+  const kiln_instruction *instruction = &at->instruction;
+  bool anchor = at->stored && instruction->access == KILN_ANCHOR_ACCESS, narrow = at->held_bytes == sizeof(float);
+  int64_t across = anchor ? 1 : sweep->axes[sweep->rank - 1].strides[step];
+  bool by_row = anchor || sweep->axes[sweep->split - 1].strides[step], by_column = false, narrow_operands = true;
   for (int k = 0; k < instruction->operand_count; k++) {
-    l->values[step].by_row |= l->values[instruction->operands[k]].by_row;
-    l->values[step].by_column |= l->values[instruction->operands[k]].by_column;
+    by_row |= l->values[instruction->operands[k]].by_row;
+    by_column |= l->values[instruction->operands[k]].by_column;
+    narrow_operands &= l->steps[instruction->operands[k]].held_bytes == sizeof(float);
   }
-  /* Blocks would compute it once for a whole row or column. */
-  if (!is_whole(l, step) || !link_operation(l, step)) return false;
-  l->held = step;
-  return true;
+  l->values[step].by_row = by_row, l->values[step].by_column = by_column || across;
+  bool whole = narrow && is_whole(l, step),
+       streams = whole && across == 1 && (at->stored == at->held || kiln_is_byte(at->stored));
+  switch (instruction->action) {
+  case KILN_DO_IMMEDIATE: return KILN_IN_PLACE;
+  case KILN_DO_OP: return whole && narrow_operands && at->function ? KILN_LINKED : KILN_BEFORE;
+  case KILN_DO_LOAD:
+    return narrow && at->stored == at->held && (across | 1) == 1 ? KILN_IN_PLACE : streams ? KILN_LINKED : KILN_BEFORE;
+  case KILN_DO_TAKE:
+    return streams && at->stored == at->held && by_row && !by_column && sweep->axes[sweep->split - 1].length > 1
+               ? KILN_GATHERED
+               : KILN_BEFORE;
+  case KILN_DO_STORE:
+    return streams                                                      ? KILN_LINKED
+           : sweep->duties[instruction->operands[0]].role > KILN_BEFORE ? KILN_AFTER
+                                                                        : KILN_BEFORE;
+  default: return KILN_BEFORE;
+  }
+}
+
+/* Returns whether the roles make a chain that is worth having. */
+static bool assign_roles(linker *l) {
+  kiln_cpu_sweep *sweep = l->sweep;
+  int operations = 0;
+  bool possible = true;
+  for (int i = 0; i < sweep->program->step_count; i++) {
+    const kiln_instruction *instruction = &l->steps[i].instruction;
+    kiln_cpu_role role = role_of(l, i);
+    sweep->duties[i] = (kiln_cpu_duty){role, l->steps[i].slot};
+    sweep->aided |= role != KILN_IN_PLACE && role != KILN_LINKED;
+    operations += role == KILN_LINKED && instruction->action == KILN_DO_OP;
+    for (int k = 0; k < instruction->operand_count; k++) {
+      if (role >= KILN_LINKED) l->values[instruction->operands[k]].uses++;
+      else possible &= is_direct(l, instruction->operands[k]);
+    }
+    possible &= instruction->action != KILN_DO_TAKE || !kiln_cpu_takes_from_nothing(sweep, instruction);
+  }
+  return possible && (!sweep->aided || operations >= LEAST_AIDED_OPERATIONS);
 }
 
 void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   const kiln_cpu_program *program = sweep->program;
   linker l = {arena, sweep, program->steps, NOTHING};
+  sweep->duties = KILN_NEW(arena, kiln_cpu_duty, program->step_count);
+  sweep->links.count = 0, sweep->aided = false, sweep->slot_count = program->slot_count;
+  if (!assign_roles(&l)) return;
+  /* What passes between blocks and the chain has a slot to itself. */
+  for (int i = 0; i < program->step_count; i++) {
+    kiln_cpu_role role = sweep->duties[i].role;
+    if (role == KILN_GATHERED || role == KILN_AFTER || (role == KILN_BEFORE && l.values[i].uses))
+      sweep->duties[i].slot = sweep->slot_count++;
+  }
   for (int i = 0; i < program->step_count; i++)
-    for (int k = 0; k < l.steps[i].instruction.operand_count; k++) l.values[l.steps[i].instruction.operands[k]].uses++;
-  bool linked = true;
-  sweep->links.count = 0;
-  for (int i = 0; linked && i < program->step_count; i++) linked = link_step(&l, i);
-  if (!linked) sweep->links.count = 0;
+    if (!is_direct(&l, i)) link_step(&l, i);
 }

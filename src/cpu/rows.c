@@ -6,7 +6,7 @@
 #include "cpu/expression.h"
 
 enum {
-  BUFFER_ELEMENTS = 8192,
+  BUFFER_ELEMENTS = 4096,
   SHORT_ROW = 40,       /* Shorter runs are quicker to transpose than to fold across lanes. */
   FEW_COLUMNS = 8,      /* Fewer inner elements would leave most lanes idle. */
   LEAST_PIECE_ROWS = 16 /* so that a reduction's partial results are few beside its input */
@@ -45,11 +45,12 @@ static void sweep_portion(const kiln_cpu_launch *launch, char *scratch, const ki
   else kiln_cpu_evaluate_range(sweep, launch, scratch, first, part.rows * length, buffer);
 }
 
-static void reduce(const kiln_cpu_launch *launch, float *out, const float *in, int64_t length) {
+static void reduce(const kiln_cpu_launch *launch, float *out, const float *in, int64_t rows, int64_t length) {
   const rows_call *call = launch->call->state;
   kiln_reduction how = launch->call->kernel->group->anchor->as.reduce.how;
-  if (call->by_columns) launch->isa->reduce_columns(how, out, in, length, call->columns);
-  else *out = launch->isa->reduce_row(how, in, length);
+  if (!call->by_columns) launch->isa->reduce_rows(how, out, in, rows, length);
+  for (int64_t r = 0; call->by_columns && r < rows; r++)
+    launch->isa->reduce_columns(how, out + r * call->columns, in + r * length * call->columns, length, call->columns);
 }
 
 static float *partials(const kiln_cpu_launch *launch, int64_t piece) {
@@ -62,7 +63,7 @@ static void reduce_piece(const kiln_cpu_launch *launch, int64_t index, char *scr
   int64_t first = index % call->piece_count * call->piece_length;
   int64_t length = KILN_MIN(call->piece_length, call->reduced - first);
   sweep_portion(launch, scratch, call->input, portion_of(call, index / call->piece_count), first, length);
-  reduce(launch, partials(launch, index), (float *)(scratch + call->buffer_at), length);
+  reduce(launch, partials(launch, index), (float *)(scratch + call->buffer_at), 1, length);
 }
 
 static void reduce_portion(const kiln_cpu_launch *launch, int64_t task, char *scratch) {
@@ -70,11 +71,10 @@ static void reduce_portion(const kiln_cpu_launch *launch, int64_t task, char *sc
   portion part = portion_of(call, task);
   float *buffer = (float *)(scratch + call->buffer_at), *results = (float *)(scratch + call->results_at);
   if (call->piece_count > 1) {
-    reduce(launch, results, partials(launch, task * call->piece_count), call->piece_count);
+    reduce(launch, results, partials(launch, task * call->piece_count), 1, call->piece_count);
   } else {
     sweep_portion(launch, scratch, call->input, part, 0, call->reduced);
-    for (int64_t r = 0; r < part.rows; r++)
-      reduce(launch, results + r * call->columns, buffer + r * call->reduced * call->columns, call->reduced);
+    reduce(launch, results, buffer, part.rows, call->reduced);
   }
   if (call->by_columns)
     kiln_cpu_evaluate(call->output, launch, scratch,
@@ -88,17 +88,17 @@ static void normalise_portion(const kiln_cpu_launch *launch, int64_t task, char 
   const kiln_isa *isa = launch->isa;
   portion part = portion_of(call, task);
   sweep_portion(launch, scratch, call->input, part, 0, call->reduced);
-  for (int64_t r = 0; r < part.rows; r++) {
-    float *at = (float *)(scratch + call->buffer_at) + r * call->reduced * call->columns;
-    if (anchor->primitive == KILN_SOFTMAX) {
-      if (call->by_columns) isa->softmax_columns(at, call->reduced, call->columns);
-      else isa->softmax_row(at, call->reduced);
-    } else {
-      bool centered = anchor->as.norm.centered;
-      float epsilon = (float)anchor->as.norm.epsilon;
-      if (call->by_columns) isa->norm_columns(at, call->reduced, call->columns, centered, epsilon);
-      else isa->norm_row(at, call->reduced, centered, epsilon);
-    }
+  float *buffer = (float *)(scratch + call->buffer_at);
+  bool softmax = anchor->primitive == KILN_SOFTMAX, centered = !softmax && anchor->as.norm.centered;
+  float epsilon = softmax ? 0 : (float)anchor->as.norm.epsilon;
+  if (call->by_columns) {
+    for (int64_t r = 0; r < part.rows; r++, buffer += call->reduced * call->columns)
+      if (softmax) isa->softmax_columns(buffer, call->reduced, call->columns);
+      else isa->norm_columns(buffer, call->reduced, call->columns, centered, epsilon);
+  } else if (softmax) {
+    isa->softmax_rows(buffer, part.rows, call->reduced);
+  } else {
+    isa->norm_rows(buffer, part.rows, call->reduced, centered, epsilon);
   }
   sweep_portion(launch, scratch, call->output, part, 0, call->reduced);
 }

@@ -1,4 +1,5 @@
-/* POOL, and CONV with one filter for each channel, a line of output pixels at a time.
+/* POOL, and CONV whose groups have as many filters as channels and are smaller than a vector, a line of output pixels
+ * at a time.
  *
  * Lanes are channels. In an image that is stored a plane at a time, they are neighbouring pixels where they can be: in
  * the middle of a line, where all use the same taps. */
@@ -20,6 +21,7 @@ typedef struct {
   kiln_cpu_window window;
   kiln_slide_kind kind;
   kiln_array weights;
+  int32_t group; /* the channels in one */
   bool by_planes;
   int64_t first_run, end_run; /* the pixels of a line that can share a call of the loop */
   int64_t block_pixels, block_channels, blocks_across, block_count;
@@ -29,11 +31,11 @@ typedef struct {
 
 static bool is_weighted(const slide_call *call) { return call->kind <= KILN_SLIDE_SCALED; }
 
-/* Weights are packed as [taps, channels], with room to read a vector from any channel. */
+/* Weights are packed as [members of a group, taps, filters], with room to read a vector from any channel. */
 static int64_t weight_pitch(int64_t channels) { return kiln_round_up(channels, KILN_MOST_LANES); }
 
 static int64_t packed_count(const kiln_array *weights) {
-  return kiln_cpu_extent(weights, 2, weights->rank) * weight_pitch(weights->dims[0]) + KILN_MOST_LANES;
+  return kiln_cpu_extent(weights, 1, weights->rank) * weight_pitch(weights->dims[0]) + KILN_MOST_LANES;
 }
 
 static void pack(const kiln_device *device, const kiln_group *group, const kiln_array *weights, void *to) {
@@ -41,7 +43,7 @@ static void pack(const kiln_device *device, const kiln_group *group, const kiln_
   memset(to, 0, (size_t)packed_count(weights) * sizeof(float));
   kiln_array packed = kiln_array_dense(KILN_FLOAT32, weights->rank, weights->dims, to);
   packed.strides[0] = 1;
-  for (int axis = 2; axis < packed.rank; axis++) packed.strides[axis] *= weight_pitch(weights->dims[0]);
+  for (int axis = 1; axis < packed.rank; axis++) packed.strides[axis] *= weight_pitch(weights->dims[0]);
   kiln_array_copy(&packed, weights);
 }
 
@@ -49,14 +51,16 @@ static void pack(const kiln_device *device, const kiln_group *group, const kiln_
 static int64_t list_taps(const kiln_cpu_window *window, const kiln_cpu_line *line, const kiln_slide *slide,
                          kiln_tap *out_taps) {
   const kiln_cpu_window_axis *width = &window->width;
+  int64_t lines = window->depth.taps * window->height.taps;
   int64_t count = 0, reach = (slide->pixels - 1) * width->stride + slide->across, offset;
-  for (int64_t outer = 0; outer < window->depth.taps * window->height.taps; outer++) {
+  for (int64_t outer = 0; outer < lines; outer++) {
     if (!kiln_cpu_line_source(window, line, outer, &offset)) continue;
     for (int64_t tap = 0; tap < width->taps; tap += slide->across) {
       int64_t x = width->spread > 1 ? kiln_cpu_tap_position(width, line->x, tap)
                                     : line->x * width->stride + tap * width->dilation - width->pad;
-      if (x + reach > 0 && x < width->inputs)
-        out_taps[count++] = (kiln_tap){offset, x, (outer * width->taps + tap) * slide->weight_pitch};
+      for (int32_t member = 0; x + reach > 0 && x < width->inputs && member < slide->group; member++)
+        out_taps[count++] =
+            (kiln_tap){offset, x, ((member * lines + outer) * width->taps + tap) * slide->weight_pitch, member};
     }
   }
   return count;
@@ -78,9 +82,10 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
   const kiln_cpu_window_axis *width = &window->width;
   kiln_dtype dtype = kernel->base.base.group->accesses.at[KILN_WINDOW_INPUT].dtype;
   bool joined = call->kind == KILN_SLIDE_WEIGHTED && region.columns >= launch->isa->lanes && width->dilation == 1 &&
-                width->spread == 1 && kiln_slides_across(width->taps, width->stride);
+                width->spread == 1 && kiln_slides_across(width->taps, width->stride, call->group);
   kiln_slide slide = {.kind = call->kind,
                       .dtype = dtype,
+                      .group = call->group,
                       .channels = region.columns,
                       .across = joined ? width->taps : 1,
                       .taps = taps,
@@ -123,6 +128,9 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   const kiln_cpu_window *window = &call->window;
   const kiln_cpu_window_axis *width = &window->width;
   call->window = kiln_cpu_window_at(group, sizes);
+  call->group = group->anchor->primitive == KILN_CONV
+                    ? (int32_t)group->accesses.at[KILN_WINDOW_WEIGHTS].shape.dims[1].constant
+                    : 1;
   call->by_planes = (window->channel_pitch != 1 || window->channels == 1) && width->stride * width->pitch == 1;
   call->kind = group->anchor->primitive == KILN_CONV ? (call->by_planes ? KILN_SLIDE_SCALED : KILN_SLIDE_WEIGHTED)
                : group->window.how == KILN_SUM       ? KILN_SLIDE_SUM
@@ -147,7 +155,7 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
                  KILN_MIN(window->height.taps, window->height.inputs) *
                  KILN_MIN(width->taps, width->inputs + KILN_MAX(width->outputs - 1, 0) * width->stride);
   call->scratch_bytes = call->epilogue->scratch_bytes;
-  call->taps_at = kiln_cpu_reserve(&call->scratch_bytes, taps, sizeof(kiln_tap));
+  call->taps_at = kiln_cpu_reserve(&call->scratch_bytes, taps * call->group, sizeof(kiln_tap));
   call->results_at = kiln_cpu_reserve(&call->scratch_bytes, call->block_pixels * pitch + lanes, sizeof(float));
   out->workspace_bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
   if (!is_weighted(call) || out->kernel->packed_accesses) return;
@@ -155,17 +163,22 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   call->weights_at = kiln_cpu_reserve(&out->workspace_bytes, packed_count(&call->weights), sizeof(float));
 }
 
-static bool is_depthwise(const kiln_group *group) {
+static bool has_small_groups(const kiln_isa *isa, const kiln_group *group) {
   const kiln_size *dims = group->accesses.at[KILN_WINDOW_WEIGHTS].shape.dims;
-  int64_t taps = 1;
+  int64_t members = kiln_size_is_constant(dims[1]) ? dims[1].constant : 0, channels = members * group->window.groups,
+          taps = members;
   for (int axis = 0; axis < group->epilogue.domain.rank - 2; axis++) taps *= group->window.taps[axis];
-  return kiln_size_is(dims[0], group->window.groups) && kiln_size_is(dims[1], 1) &&
+  /* An image with more than a few channels has them adjacent. */
+  bool fits =
+      members == 1 || (members && members < isa->lanes && isa->lanes % members == 0 && channels > KILN_FEW_CHANNELS);
+  return fits && kiln_size_is(dims[0], channels) &&
          (group->accesses.at[KILN_WINDOW_INPUT].dtype == KILN_FLOAT32 || taps <= MOST_BYTE_TAPS);
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
   const kiln_group *group = problem->group;
-  if (kiln_cpu_is_fused(shop, group, KILN_POOL) || (kiln_cpu_is_fused(shop, group, KILN_CONV) && is_depthwise(group)))
+  if (kiln_cpu_is_fused(shop, group, KILN_POOL) ||
+      (kiln_cpu_is_fused(shop, group, KILN_CONV) && has_small_groups(kiln_cpu_isa(shop->device), group)))
     kiln_cpu_propose(shop, &kiln_cpu_slide, candidates);
 }
 

@@ -55,12 +55,13 @@ static void measure(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   for (int i = 0; i < sweep->rank; i++) *(i < sweep->split ? &sweep->rows : &sweep->columns) *= sweep->axes[i].length;
   sweep->wants_rows = wants_rows(sweep);
   kiln_cpu_sweep_link(arena, sweep);
+  sweep->scratch_bytes = kiln_cpu_scratch_bytes(sweep);
 }
 
 kiln_cpu_sweep *kiln_cpu_sweep_create(kiln_arena *arena, const kiln_cpu_program *program, const int64_t *sizes,
                                       kiln_axes order, int column_axes) {
   kiln_cpu_sweep *sweep = KILN_NEW(arena, kiln_cpu_sweep, 1);
-  *sweep = (kiln_cpu_sweep){program, sizes, .scratch_bytes = kiln_cpu_scratch_bytes(program)};
+  *sweep = (kiln_cpu_sweep){program, sizes};
   append_axes(arena, sweep, order.at, order.count - column_axes);
   if (column_axes) {
     sweep->split = sweep->rank;

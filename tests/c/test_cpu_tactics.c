@@ -169,6 +169,16 @@ static int emit_number(trial *t, kiln_expression *e, double number) {
   return emit(t, e, (kiln_instruction){KILN_DO_IMMEDIATE, .dtype = KILN_FLOAT32, .immediate.f = number});
 }
 
+/* A TAKE whose index is the same all along the columns. */
+static int emit_taken_rows(trial *t, kiln_expression *e, int columns_axis) {
+  int index = emit_load(t, e, KILN_INT64);
+  t->group.accesses.at[e->code.at[index].access].layout.strides[columns_axis] = kiln_size_of(0);
+  kiln_shape shape = KILN_SHAPE(kiln_size_of(1 + below(t, 4)));
+  for (int axis = 0; axis < e->domain.rank; axis++) kiln_shape_push(&shape, e->domain.dims[axis]);
+  int access = add_access(t, KILN_FLOAT32, shape, 1 + columns_axis, false);
+  return emit(t, e, (kiln_instruction){KILN_DO_TAKE, 0, KILN_FLOAT32, 1, {index}, access, one_in(t, 4)});
+}
+
 /* Applies the operations that chains have links for to `value`, and stores it, perhaps quantized. */
 static void emit_chain(trial *t, kiln_expression *e, int value, int columns_axis) {
   for (int64_t count = below(t, 6), earlier = value; count > 0; count--) {
@@ -180,6 +190,7 @@ static void emit_chain(trial *t, kiln_expression *e, int value, int columns_axis
       if (dtype == KILN_INT32) other = emit_op(t, e, KILN_OP_ADD, dtype, other, other);
       other = emit_op(t, e, KILN_OP_CAST, KILN_FLOAT32, other, 0);
     }
+    if (one_in(t, 5)) other = emit_taken_rows(t, e, columns_axis);
     kiln_op op = PICK(t, KILN_OP_ADD, KILN_OP_SUB, KILN_OP_MUL, KILN_OP_DIV, KILN_OP_MIN, KILN_OP_MAX, KILN_OP_ABS);
     if (one_in(t, 3)) earlier = value;
     value =
@@ -192,7 +203,13 @@ static void emit_chain(trial *t, kiln_expression *e, int value, int columns_axis
     value = emit_op(t, e, KILN_OP_QUANTIZE, dtype, value, zero);
     if (one_in(t, 4)) value = emit_op(t, e, KILN_OP_CAST, dtype = KILN_FLOAT32, value, 0);
   }
-  emit(t, e, (kiln_instruction){KILN_DO_STORE, 0, 0, 1, {value}, add_access(t, dtype, e->domain, columns_axis, true)});
+  emit(t, e,
+       (kiln_instruction){KILN_DO_STORE,
+                          0,
+                          0,
+                          1,
+                          {value},
+                          add_access(t, dtype, e->domain, one_in(t, 4) ? ANY_AXIS : columns_axis, true)});
 }
 
 static void make_chain(trial *t) {
@@ -284,7 +301,8 @@ static void make_three_by_three(trial *t) {
 
 static void make_slide(trial *t) {
   kiln_primitive primitive = one_in(t, 2) ? KILN_CONV : KILN_POOL;
-  make_window(t, primitive, 1 + (int)length(t, PICK(t, 3, 150)), 1, 1);
+  int64_t members = primitive == KILN_CONV ? PICK(t, 1, 1, 2, 4) : 1; /* The least vector has four lanes. */
+  make_window(t, primitive, (members > 1 ? 3 : 1) + (int)length(t, PICK(t, 3, 150 / members)), members, members);
 }
 
 static trial *in_bytes(trial *t) {
@@ -328,6 +346,19 @@ static void make_row_work(trial *t, kiln_primitive primitive) {
   finish_fused(t, primitive, 1, shape);
 }
 
+static void make_rank(trial *t) {
+  kiln_shape shape = random_shape(t, 1 + (int)below(t, 3), PICK(t, 500, 30000));
+  int axis = (int)below(t, shape.rank), input = add_access(t, KILN_FLOAT32, shape, ANY_AXIS, false);
+  for (int64_t i = 0, rarity = PICK(t, 3, 300, 30000); i < t->buffers[input].count; i++)
+    if (one_in(t, rarity))
+      ((float *)t->buffers[input].memory)[i] = (const float[]){NAN, INFINITY, -INFINITY, 9, -9}[below(t, 5)];
+  shape.dims[axis] = kiln_size_of(!kiln_size_is(shape.dims[axis], 0));
+  add_access(t, KILN_INT64, shape, ANY_AXIS, true);
+  t->anchor = (kiln_value){KILN_REDUCE, KILN_INT64, shape, 1,
+                           .as.reduce = {kiln_axis_bit(axis), PICK(t, KILN_ARGMAX, KILN_ARGMIN)}};
+  t->group.anchor = &t->anchor, t->group.plain = true;
+}
+
 static void make_rows(trial *t) { make_row_work(t, PICK(t, KILN_REDUCE, KILN_REDUCE, KILN_SOFTMAX, KILN_NORM)); }
 static void make_norm(trial *t) { make_row_work(t, KILN_NORM); }
 
@@ -342,7 +373,7 @@ static int run_tactic(trial *t, kiln_device *device, const kiln_tactic *tactic, 
   kiln_address addresses[KILN_MAX_ACCESSES];
   kiln_call call = {kernel, .addresses = addresses, .fault_code = 1};
   tactic->bind(t->arena, device, NULL, &call);
-  if (!kiln_shape_count(&t->group.epilogue.domain).constant) return 0;
+  if (!kiln_shape_count(kiln_group_domain(&t->group)).constant) return 0;
   void *workspace = kiln_cpu_backend.allocate(device, call.workspace_bytes, KILN_MEMORY_HOST);
   kiln_arena_defer(t->arena, free, workspace);
   call.workspace = (kiln_address){0, (intptr_t)memset(workspace, 0xFF, call.workspace_bytes)};
@@ -413,6 +444,7 @@ TEST(byte_convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_byte_con
 TEST(byte_depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_byte_slide, 200, 0); }
 TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
+TEST(ranks_are_exact) { compare(arena, &kiln_cpu_rank, make_rank, 400, 0); }
 TEST(image_norms_are_close) { compare(arena, &kiln_cpu_image_norm, make_norm, 300, 1e-5); }
 
 TEST(nibbles_stand_for_their_weights) {
@@ -493,6 +525,7 @@ int main(void) {
       cmocka_unit_test(byte_depthwise_convolutions_and_pools_are_exact),
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),
+      cmocka_unit_test(ranks_are_exact),
       cmocka_unit_test(image_norms_are_close),
       cmocka_unit_test(nibbles_stand_for_their_weights),
       cmocka_unit_test(functions_keep_their_error_bounds),

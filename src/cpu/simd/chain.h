@@ -61,6 +61,14 @@ INLINE void link_operand(floats *held, kiln_link_kind kind, kiln_form form, cons
   }
 }
 
+INLINE void gather_piece(floats *held, const kiln_place *place, piece p) {
+  EACH_ROW(p) {
+    if (r && r == p.rows) break;
+    const char *row = corner_of(place, (piece){.column = p.column + place->row_offsets[p.row + r]});
+    EACH_VECTOR(p) held[i] = load_vector(KILN_LINK_LOAD, row, p, v);
+  }
+}
+
 INLINE void link_number(floats *held, kiln_link_kind kind, const kiln_place *place, piece p) {
   floats number = splat_word(corner_of(place, (piece){0}));
   EACH_HELD(p) held[i] = linked(kind, held[i], number);
@@ -109,6 +117,7 @@ INLINE void follow_piece(const kiln_chain *chain, piece p) {
       LINK_WITH_FORMS(KILN_LINK_ADD_WORDS);
     case KILN_LINK_AT_LEAST: link_number(held, KILN_LINK_AT_LEAST, place, p); break;
     case KILN_LINK_AT_MOST: link_number(held, KILN_LINK_AT_MOST, place, p); break;
+    case KILN_LINK_GATHER: gather_piece(held, place, p); break;
     case KILN_LINK_LOAD_INT8: link_operand(held, KILN_LINK_LOAD_INT8, KILN_FORM_MATRIX, place, p); break;
     case KILN_LINK_LOAD_UINT8: link_operand(held, KILN_LINK_LOAD_UINT8, KILN_FORM_MATRIX, place, p); break;
     case KILN_LINK_STORE: store_piece(held, KILN_LINK_STORE, place, p); break;

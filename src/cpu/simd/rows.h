@@ -6,6 +6,9 @@
 /* Folds are taken in two levels, so the rounding error of a long sum grows slowly. */
 enum { FOLD_VECTORS = 128, FOLD_CHAINS = 4 };
 
+/* Each stage is taken for so many rows before the next, as one row's stages would wait for each other. */
+enum { STAGE_ROWS = 8 };
+
 /* What is folded, of each element x. The last two also replace it. */
 typedef enum {
   TERM_PLAIN,
@@ -88,26 +91,45 @@ INLINE floats reduce_strip(kiln_reduction how, strip in, bool row) {
   }
 }
 
-INLINE void softmax_strip(strip in, bool row) {
-  floats greatest = fold_all(KILN_MAXIMUM, TERM_PLAIN, in, splat(0), row);
-  scale_strip(in, 1 / fold_all(KILN_SUM, TERM_EXPONENTIAL, in, greatest, row));
+/* These take `count` strips, each `pitch` floats after the one before. */
+INLINE strip nth(strip first, int64_t pitch, int64_t i) {
+  first.data += i * pitch;
+  return first;
+}
+
+INLINE void softmax_strips(strip in, int64_t pitch, int64_t count, bool row) {
+  floats each[STAGE_ROWS];
+  for (int64_t i = 0; i < count; i++) each[i] = fold_all(KILN_MAXIMUM, TERM_PLAIN, nth(in, pitch, i), splat(0), row);
+  for (int64_t i = 0; i < count; i++)
+    each[i] = 1 / fold_all(KILN_SUM, TERM_EXPONENTIAL, nth(in, pitch, i), each[i], row);
+  for (int64_t i = 0; i < count; i++) scale_strip(nth(in, pitch, i), each[i]);
 }
 
 /* The mean is corrected once, which matters when it is far larger than the spread. */
-INLINE void norm_strip(strip in, int64_t length, bool centered, float epsilon, bool row) {
-  floats count = splat((float)length), mean = splat(0);
-  for (int pass = 0; centered && pass < 2; pass++) mean += fold_all(KILN_SUM, TERM_DEVIATION, in, mean, row) / count;
-  scale_strip(in, 1 / square_root(fold_all(KILN_SUM, TERM_SQUARE, in, mean, row) / count + epsilon));
+INLINE void norm_strips(strip in, int64_t pitch, int64_t count, int64_t length, bool centered, float epsilon,
+                        bool row) {
+  floats each[STAGE_ROWS] = {0}, divisor = splat((float)length);
+  for (int pass = 0; centered && pass < 2; pass++)
+    for (int64_t i = 0; i < count; i++)
+      each[i] += fold_all(KILN_SUM, TERM_DEVIATION, nth(in, pitch, i), each[i], row) / divisor;
+  for (int64_t i = 0; i < count; i++)
+    each[i] = 1 / square_root(fold_all(KILN_SUM, TERM_SQUARE, nth(in, pitch, i), each[i], row) / divisor + epsilon);
+  for (int64_t i = 0; i < count; i++) scale_strip(nth(in, pitch, i), each[i]);
 }
 
-static float reduce_row(kiln_reduction how, const float *row, int64_t length) {
-  return reduce_strip(how, row_strip(row, length), true)[0];
+static void reduce_rows(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t length) {
+  for (int64_t r = 0; r < rows; r++) out[r] = reduce_strip(how, row_strip(matrix + r * length, length), true)[0];
 }
 
-static void softmax_row(float *row, int64_t length) { softmax_strip(row_strip(row, length), true); }
+static void softmax_rows(float *matrix, int64_t rows, int64_t length) {
+  for (int64_t r = 0; r < rows; r += STAGE_ROWS)
+    softmax_strips(row_strip(matrix + r * length, length), length, KILN_MIN(STAGE_ROWS, rows - r), true);
+}
 
-static void norm_row(float *row, int64_t length, bool centered, float epsilon) {
-  norm_strip(row_strip(row, length), length, centered, epsilon, true);
+static void norm_rows(float *matrix, int64_t rows, int64_t length, bool centered, float epsilon) {
+  for (int64_t r = 0; r < rows; r += STAGE_ROWS)
+    norm_strips(row_strip(matrix + r * length, length), length, KILN_MIN(STAGE_ROWS, rows - r), length, centered,
+                epsilon, true);
 }
 
 static void reduce_columns(kiln_reduction how, float *out, const float *matrix, int64_t rows, int64_t columns) {
@@ -116,12 +138,24 @@ static void reduce_columns(kiln_reduction how, float *out, const float *matrix, 
 }
 
 static void softmax_columns(float *matrix, int64_t rows, int64_t columns) {
-  for (int64_t at = 0; at < columns; at += LANES) softmax_strip((strip){matrix + at, rows, columns}, false);
+  for (int64_t at = 0; at < columns; at += LANES) softmax_strips((strip){matrix + at, rows, columns}, 0, 1, false);
 }
 
 static void norm_columns(float *matrix, int64_t rows, int64_t columns, bool centered, float epsilon) {
   for (int64_t at = 0; at < columns; at += LANES)
-    norm_strip((strip){matrix + at, rows, columns}, rows, centered, epsilon, false);
+    norm_strips((strip){matrix + at, rows, columns}, 0, 1, rows, centered, epsilon, false);
+}
+
+static void rank_columns(kiln_reduction how, float *best, int32_t *where, const float *matrix, int64_t first_row,
+                         int64_t rows, int64_t columns) {
+  floats sign = splat(how == KILN_ARGMAX ? 1 : -1);
+  for (int64_t r = 0; r < rows; r++, matrix += columns)
+    for (int64_t at = 0; at < columns; at += LANES) {
+      floats x = load(matrix + at), held = load(best + at);
+      words wins = ~(x * sign <= held * sign) & ~is_nan(held);
+      store(best + at, choose(wins, x, held));
+      store(where + at, choose(wins, (floats)((words){0} + (int32_t)(first_row + r)), load(where + at)));
+    }
 }
 
 static void add_moments(float *moments, int64_t pitch, const float *matrix, int64_t rows, int64_t columns) {
@@ -142,24 +176,38 @@ static void standardise(float *matrix, int64_t rows, int64_t columns, const floa
       store(matrix + at, (load(matrix + at) - load(means + at)) * load(scales + at));
 }
 
-static float score_row(float *row, int64_t length, float scale, const float *bias) {
-  floats greatest = splat(-INFINITY);
-  int64_t rest = length % LANES, at = 0;
-  for (; at < length - rest; at += LANES) {
-    floats x = multiply_add(load(row + at), splat(scale), bias ? load(bias + at) : splat(0));
-    store(row + at, x);
-    greatest = greater_of(x, greatest);
+/* The rest of a row's last vector gets -infinity, which weighs nothing. */
+static void score_rows(kiln_matrix scores, int64_t rows, int64_t length, float scale, kiln_matrix bias,
+                       float *out_greatest) {
+  int64_t rest = length % LANES;
+  for (int64_t r = 0; r < rows; r++) {
+    float *row = (float *)scores.data + r * scores.row_step;
+    const float *terms = bias.data ? (const float *)bias.data + r * bias.row_step : NULL;
+    floats greatest = splat(-INFINITY);
+    int64_t at = 0;
+    for (; at < length - rest; at += LANES) {
+      floats x = multiply_add(load(row + at), splat(scale), terms ? load(terms + at) : splat(0));
+      store(row + at, x);
+      greatest = greater_of(x, greatest);
+    }
+    if (rest) {
+      floats x = multiply_add(load(row + at), splat(scale), terms ? load_first(terms + at, rest) : splat(0));
+      store(row + at, x = choose(first_lanes(rest), x, splat(-INFINITY)));
+      greatest = greater_of(x, greatest);
+    }
+    UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) greatest =
+        greater_of(greatest, permute(greatest, lane_numbers() ^ distance));
+    out_greatest[r] = greatest[0];
   }
-  if (rest) {
-    floats x = multiply_add(load_first(row + at, rest), splat(scale), bias ? load_first(bias + at, rest) : splat(0));
-    store_first(row + at, x, rest);
-    greatest = greater_of(choose(first_lanes(rest), x, greatest), greatest);
-  }
-  return fold_lanes(KILN_MAXIMUM, greatest)[0];
 }
 
-static float exponentiate_row(float *row, int64_t length, float shift) {
-  return fold_all(KILN_SUM, TERM_EXPONENTIAL, row_strip(row, length), splat(shift), true)[0];
+static void exponentiate_rows(kiln_matrix scores, int64_t rows, int64_t length, const float *shifts, float *out_sums) {
+  strip first = row_strip(scores.data, kiln_round_up(length, LANES));
+  for (int64_t r = 0; r < rows; r++)
+    out_sums[r] = fold_all(KILN_SUM, TERM_EXPONENTIAL, nth(first, scores.row_step, r), splat(shifts[r]), true)[0];
 }
 
-static void scale_row(float *row, int64_t length, float scale) { scale_strip(row_strip(row, length), splat(scale)); }
+static void scale_rows(kiln_matrix matrix, int64_t rows, int64_t length, const float *scales) {
+  for (int64_t r = 0; r < rows; r++)
+    scale_strip(nth(row_strip(matrix.data, length), matrix.row_step, r), splat(scales[r]));
+}

@@ -12,6 +12,7 @@ typedef struct {
   kiln_slide_kind kind;
   kiln_dtype dtype;
   int pixels, across, stride;
+  bool grouped;
 } slide_shape;
 
 INLINE floats slide_input(slide_shape s, const char *at, int64_t lanes) {
@@ -37,10 +38,12 @@ INLINE void slide_tile(slide_shape s, const kiln_slide *slide, int64_t pixel, in
       if (s.kind == KILN_SLIDE_WEIGHTED)
         weights[t] = load(slide->weights + tap->weight + t * slide->weight_pitch + channel);
     }
+    words members = (lane_numbers() & -slide->group) + tap->member;
     int64_t x = tap->x + pixel * slide->stride, offset = (tap->line + x * slide->pitch + channel) * bytes;
     UNROLLED for (int i = 0; i < (s.pixels - 1) * stride + s.across; i++, x += step, offset += distance) {
       if (__builtin_expect((uint64_t)x >= length, 0)) continue;
       floats input = slide_input(s, slide->input + offset, lanes);
+      if (s.grouped) input = permute(input, members);
       UNROLLED for (int p = 0; p < s.pixels; p++) {
         int64_t t = i - p * stride;
         if (t >= 0 && t < s.across) results[p] = slide_tap(s, results[p], input, weights[t]);
@@ -69,15 +72,19 @@ INLINE void slide_taps(kiln_slide_kind kind, kiln_dtype dtype, const kiln_slide 
   else slide_tiles((slide_shape){kind, dtype, SLIDE_PIXELS, 1}, slide);
 }
 
-INLINE void slide_across(kiln_dtype dtype, int across, const kiln_slide *slide) {
-  if (slide->stride == 1) slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 1}, slide);
-  else slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 2}, slide);
+INLINE void slide_across(kiln_dtype dtype, int across, bool grouped, const kiln_slide *slide) {
+  if (slide->stride == 1)
+    slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 1, grouped}, slide);
+  else slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, across, 2, grouped}, slide);
 }
 
 INLINE void slide_over(kiln_dtype dtype, const kiln_slide *slide) {
-  if (slide->across == 3) slide_across(dtype, 3, slide);
-  else if (slide->across == 5) slide_across(dtype, 5, slide);
-  else if (slide->across == 7) slide_across(dtype, 7, slide);
+  if (slide->group > 1 && slide->across == 3) slide_across(dtype, 3, true, slide);
+  else if (slide->group > 1)
+    slide_tiles((slide_shape){KILN_SLIDE_WEIGHTED, dtype, SLIDE_PIXELS, 1, .grouped = true}, slide);
+  else if (slide->across == 3) slide_across(dtype, 3, false, slide);
+  else if (slide->across == 5) slide_across(dtype, 5, false, slide);
+  else if (slide->across == 7) slide_across(dtype, 7, false, slide);
   else if (slide->kind == KILN_SLIDE_WEIGHTED) slide_taps(KILN_SLIDE_WEIGHTED, dtype, slide);
   else if (slide->kind == KILN_SLIDE_SCALED) slide_tiles((slide_shape){KILN_SLIDE_SCALED, dtype, 1, 1}, slide);
   else if (slide->kind == KILN_SLIDE_SUM && dtype == KILN_FLOAT32) slide_taps(KILN_SLIDE_SUM, dtype, slide);
