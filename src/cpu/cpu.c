@@ -54,8 +54,26 @@ void kiln_cpu_parallel(const kiln_cpu_launch *launch, int64_t count, kiln_cpu_ta
   kiln_threads_run(launch->queue->device->threads, count, run_task, &(parallel_loop){launch, task, scratch_bytes});
 }
 
+/* Weights share slabs, so that small ones get huge pages too. Slabs grow with the model, and what is unused is never
+ * touched. */
+enum { FIRST_SLAB_BYTES = 1 << 20, LARGEST_SLAB_BYTES = 64 << 20 };
+
+typedef struct {
+  char *next;
+  int64_t left, bytes;
+} slab;
+
 void *kiln_cpu_allocate_weights(kiln_workshop *shop, int64_t bytes) {
-  return kiln_device_memory(shop->arena, shop->device, (size_t)bytes, KILN_MEMORY_HOST);
+  static const char key[] = "slab";
+  void **slot = kiln_table_slot(&shop->packed, key, sizeof key);
+  slab *last = *slot = *slot ? *slot : KILN_NEW(shop->arena, slab, 1);
+  bytes = kiln_round_up(KILN_MAX(bytes, 1), KILN_BUFFER_ALIGNMENT);
+  if (bytes > last->left) {
+    int64_t size = KILN_MAX(last->bytes ? KILN_MIN(16 * last->bytes, LARGEST_SLAB_BYTES) : FIRST_SLAB_BYTES, bytes);
+    *last = (slab){kiln_device_memory(shop->arena, shop->device, (size_t)size, KILN_MEMORY_HOST), size, size};
+  }
+  last->left -= bytes, last->next += bytes;
+  return last->next - bytes;
 }
 
 const void *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group, int access, kiln_cpu_packer pack,
