@@ -1,6 +1,7 @@
 # make                   build/kiln, build/libkiln.so and build/libkiln.a
 # make demo [MODEL=FILE] build an engine for the example model or for yours, then run and time it
 # make test              the C tests and the Python tests; those that need a GPU are skipped without one
+# make test-hosts        the tests inside other frameworks, which it installs; HOSTS="torch ray" picks some
 # make install           the command, the libraries, the headers and the man page, under PREFIX
 #
 # CMake does the building. ./setup.sh installs what it needs.
@@ -16,7 +17,7 @@ KILN = $(BUILD)/kiln
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all demo test test-build test-c test-python install clean
+.PHONY: all demo test test-build test-c test-python test-hosts install clean
 .NOTPARALLEL:
 
 all:
@@ -46,6 +47,9 @@ test-c: test-build
 
 test-python: test-build
 	KILN_BUILD_DIR=$(abspath $(BUILD)) $(PYTHON) -m pytest --numprocesses=$(JOBS) --maxprocesses=8
+
+test-hosts: test-build
+	KILN_BUILD_DIR=$(abspath $(BUILD)) PYTHON=$(PYTHON) tests/hosts/run $(HOSTS)
 
 install: all
 	cmake --install $(BUILD) --prefix $(PREFIX)

@@ -149,6 +149,11 @@ KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option,
  * makes; the file need not exist yet. NULL, the default, leaves only the cache in the user's own cache folder. */
 KILN_API kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path);
 
+/* A folder of earlier builds, which processes may share and which need not exist yet. A build whose model, weights,
+ * options, release and kind of device match one of them takes its kernels, as loading does; any other is added. Trouble
+ * with the folder is only a warning. NULL, the default, is none. */
+KILN_API kiln_status kiln_options_set_engine_cache(kiln_options *options, const char *folder);
+
 typedef enum {
   KILN_LAYER_PRECISION = 0,
   KILN_LAYER_OUTPUT_TYPES = 1,

@@ -83,6 +83,13 @@ static PyObject *options_set_timing_cache(PyObject *Py_UNUSED(module), PyObject 
   return none_unless_failed(kiln_options_set_timing_cache(options, path));
 }
 
+static PyObject *options_set_engine_cache(PyObject *Py_UNUSED(module), PyObject *args) {
+  kiln_options *options;
+  const char *folder;
+  if (!PyArg_ParseTuple(args, "O&y", to_options, &options, &folder)) return NULL;
+  return none_unless_failed(kiln_options_set_engine_cache(options, folder));
+}
+
 static PyObject *options_add_layer_rule(PyObject *Py_UNUSED(module), PyObject *args) {
   kiln_options *options;
   int setting;
@@ -102,6 +109,7 @@ PyMethodDef options_functions[] = {
     {"options_set_example", options_set_example, METH_VARARGS},
     {"options_set_strategy", options_set_strategy, METH_VARARGS},
     {"options_set_timing_cache", options_set_timing_cache, METH_VARARGS},
+    {"options_set_engine_cache", options_set_engine_cache, METH_VARARGS},
     {"options_add_layer_rule", options_add_layer_rule, METH_VARARGS},
     {0},
 };

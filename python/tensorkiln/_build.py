@@ -94,6 +94,7 @@ def build(
     reference: bool = False,
     optimization_level: int | None = None,
     timing_cache: Path | None = None,
+    engine_cache: Path | None = None,
     gpu_arch: int | None = None,
     data_folder: Path | None = None,
     log: Log | None = None,
@@ -134,6 +135,7 @@ def build(
         reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
         optimization_level: How many GPU kernels to time: 0 for none, up to 5. By default 3.
         timing_cache: A file that remembers the fastest GPU kernels. It need not exist yet.
+        engine_cache: A folder of earlier builds. One that matches this build gives it its kernels, as loading does.
         gpu_arch: Such as 90, to compile with no GPU. The engine can be saved but not run.
         data_folder: Where the external data of a model in memory is.
         log: Called with a `logging` level and a message; by default they go to the logger "tensorkiln".
@@ -148,6 +150,8 @@ def build(
     _set(options, _Option.OPTIMIZATION_LEVEL, optimization_level)
     if timing_cache is not None:
         _native.options_set_timing_cache(options, os.fsencode(timing_cache))
+    if engine_cache is not None:
+        _native.options_set_engine_cache(options, os.fsencode(engine_cache))
     _set(options, _Option.STRONGLY_TYPED, strongly_typed)
     _set(options, _Option.OBEY_RULES, choice("precision_constraints", precision_constraints, Constraints))
     _add_layer_rules(options, {"layer_precisions": layer_precisions, "layer_output_types": layer_output_types})

@@ -11,7 +11,7 @@
 #include "base/table.h"
 #include "base/text.h"
 
-enum { MOST_FILES = 1 << 15, MOST_ENTRY_BYTES = 16 << 20 };
+enum { MOST_FILES = 1 << 15, MOST_ENTRY_BYTES = 1 << 30 };
 
 typedef struct {
   uint64_t key[2], checksum;

@@ -61,6 +61,7 @@ void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena) {
 typedef struct {
   kiln_engine *engine;
   kiln_engine_request request;
+  bool uses_cache;
 } job;
 
 static void open_gpu(kiln_arena *arena, void *user) {
@@ -144,6 +145,7 @@ static void read_model(kiln_arena *arena, void *user) {
     kiln_quantization_check(arena, engine->model, engine->options);
     kiln_formats_resolve(shared, engine->model, &engine->options->recipe);
     engine->model = kiln_formats_wrap(shared, engine->model, &engine->options->recipe);
+    ((job *)user)->uses_cache = engine->options->engine_cache && !j->old;
   }
   if (engine->options->recipe.invents_scales)
     kiln_log(&engine->options->reporter, KILN_LOG_WARNING,
@@ -170,6 +172,17 @@ static void compile(kiln_arena *scratch, void *user) {
            engine->model->graph.nodes.count, engine->device->name, kiln_seconds() - start);
 }
 
+static void compile_through_cache(kiln_arena *scratch, void *user) {
+  kiln_engine *engine = user;
+  uint64_t key[2];
+  int level = engine->options->optimization_level;
+  bool found = kiln_engine_cache_find(engine, key);
+  if (found) engine->options->optimization_level = 0;
+  compile(scratch, engine);
+  engine->options->optimization_level = level; /* The accuracy guard may compile again. */
+  if (!found) kiln_engine_cache_add(engine, key);
+}
+
 kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_engine) {
   *out_engine = NULL;
   kiln_engine *engine = calloc(1, sizeof *engine);
@@ -179,7 +192,7 @@ kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_en
   engine->arena = kiln_arena_create(NULL);
   engine->device_arena = kiln_arena_create(NULL);
   kiln_status status = engine->arena && engine->device_arena ? call_in(engine->arena, read_model, &j) : out_of_memory();
-  if (!status) status = kiln_on_device(engine->device, NULL, compile, engine);
+  if (!status) status = kiln_on_device(engine->device, NULL, j.uses_cache ? compile_through_cache : compile, engine);
   if (!status) {
     engine->options->reporter.progress = NULL;
     *out_engine = engine;

@@ -97,6 +97,12 @@ const char *kiln_engine_device_kind(const kiln_engine *engine);
 /* What a file of the engine holds, with no weight narrowed. It points into the engine. */
 kiln_engine_file kiln_engine_contents(kiln_arena *scratch, const kiln_engine *engine);
 
+/* ---- engine_cache.c, for an engine whose options name a cache */
+
+/* Gives an engine that is not compiled yet the choices and code of an equal build, if there was one. */
+bool kiln_engine_cache_find(kiln_engine *engine, uint64_t out_key[2]);
+void kiln_engine_cache_add(const kiln_engine *engine, const uint64_t key[2]);
+
 /* ---- variants.c */
 
 /* Lowers the model, resolves the profiles, and compiles what they need. */

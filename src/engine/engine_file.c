@@ -57,7 +57,7 @@ static void write_rule(kiln_encoder *out, const kiln_layer_rule *rule) {
   kiln_encode_end(out, start);
 }
 
-static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kiln_target target) {
+kiln_bytes kiln_recipe_encode(kiln_arena *arena, const kiln_recipe *recipe, kiln_target target) {
   kiln_encoder out = {.arena = arena};
   write_option(&out, KILN_OPTION_TARGET, target);
   write_option(&out, KILN_OPTION_PRECISION, recipe->precision);
@@ -84,7 +84,7 @@ static kiln_bytes write_recipe(kiln_arena *arena, const kiln_recipe *recipe, kil
   return (kiln_bytes){out.data, out.size};
 }
 
-static kiln_bytes write_cache(kiln_arena *arena, const kiln_engine_file *contents) {
+kiln_bytes kiln_kernels_encode(kiln_arena *arena, const kiln_engine_file *contents) {
   kiln_encoder out = {.arena = arena};
   kiln_encode_string(&out, CACHE_DEVICE, contents->device ? contents->device : "");
   KILN_EACH(choice, contents->choices) {
@@ -110,8 +110,8 @@ void kiln_engine_file_write(kiln_arena *scratch, const kiln_engine_file *content
     *kiln_table_slot(&narrowed, &item->weight, sizeof(const kiln_weight *)) = &item->dtype;
   kiln_onnx_external weights = {.location = "weights", .narrowed = &narrowed};
   kiln_bytes parts[SECTION_COUNT] = {[SECTION_MODEL] = kiln_onnx_write(arena, contents->model, &weights),
-                                     [SECTION_RECIPE] = write_recipe(arena, &contents->recipe, contents->target),
-                                     [SECTION_CACHE] = write_cache(arena, contents)};
+                                     [SECTION_RECIPE] = kiln_recipe_encode(arena, &contents->recipe, contents->target),
+                                     [SECTION_CACHE] = kiln_kernels_encode(arena, contents)};
   kiln_section_entry entries[SECTION_COUNT];
   for (int i = 0; i < SECTION_COUNT; i++) {
     entries[i] = known_sections[i];
@@ -239,7 +239,8 @@ static kiln_code_entry read_code(kiln_arena *arena, kiln_message message) {
   return entry;
 }
 
-static void read_cache(kiln_arena *arena, kiln_message message, kiln_engine_file *contents) {
+void kiln_kernels_decode(kiln_arena *arena, kiln_bytes bytes, kiln_engine_file *contents) {
+  kiln_message message = kiln_message_of(bytes);
   for (kiln_field field; kiln_message_next(&message, &field);) {
     if (field.number == CACHE_DEVICE) contents->device = kiln_field_string(arena, &field);
     if (field.number == CACHE_CHOICE)
@@ -272,7 +273,6 @@ kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file) {
   contents.model =
       kiln_onnx_read(arena, parts[SECTION_MODEL], &(kiln_onnx_storage){.embedded = parts[SECTION_WEIGHTS]});
   kiln_formats_check_stored(contents.model, &contents.recipe);
-  if (strcmp(sections.written_by, KILN_VERSION) == 0)
-    read_cache(arena, kiln_message_of(parts[SECTION_CACHE]), &contents);
+  if (strcmp(sections.written_by, KILN_VERSION) == 0) kiln_kernels_decode(arena, parts[SECTION_CACHE], &contents);
   return contents;
 }

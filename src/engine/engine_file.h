@@ -31,3 +31,8 @@ bool kiln_is_engine_file(kiln_bytes file);
 kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file);
 /* The same contents give the same bytes. */
 void kiln_engine_file_write(kiln_arena *scratch, const kiln_engine_file *contents, const char *path);
+
+/* Single sections, for the engine cache: the recipe, and the part of `contents` that is its cache. Decoding copies. */
+kiln_bytes kiln_recipe_encode(kiln_arena *arena, const kiln_recipe *recipe, kiln_target target);
+kiln_bytes kiln_kernels_encode(kiln_arena *arena, const kiln_engine_file *contents);
+void kiln_kernels_decode(kiln_arena *arena, kiln_bytes bytes, kiln_engine_file *contents);

@@ -38,6 +38,7 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   kiln_options *copy = kiln_duplicate(arena, options, sizeof *options);
   copy->arena = arena;
   if (options->timing_cache) copy->timing_cache = copy_name(arena, options->timing_cache);
+  if (options->engine_cache) copy->engine_cache = copy_name(arena, options->engine_cache);
   kiln_recipe *recipe = &copy->recipe;
   if (recipe->scales) recipe->scales = kiln_calibration_copy(arena, recipe->scales);
   recipe->shapes = defaults.recipe.shapes;
@@ -142,6 +143,15 @@ kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *pat
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   options->timing_cache = path ? copy_name(options->arena, path) : NULL;
+  return kiln_trap_end(&trap);
+}
+
+kiln_status kiln_options_set_engine_cache(kiln_options *options, const char *folder) {
+  if (!options) return null_argument(__func__);
+  if (folder && !*folder) return kiln_fail(KILN_INVALID_ARGUMENT, "the engine cache has an empty path; name a folder");
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) return kiln_caught();
+  options->engine_cache = folder ? copy_name(options->arena, folder) : NULL;
   return kiln_trap_end(&trap);
 }
 

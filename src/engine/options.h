@@ -79,7 +79,7 @@ struct kiln_options {
   int device, threads, gpu_arch;
   bool ignore_engine_code, obey_rules;
   int optimization_level;
-  const char *timing_cache; /* a path, or NULL */
+  const char *timing_cache, *engine_cache; /* paths, or NULL */
   kiln_reporter reporter;
 };
 
