@@ -73,13 +73,12 @@ static void calibrate(const command_line *line) {
   int samples;
   const kiln_calibration *calibration = obtain_calibration(line, options, &samples);
   double seconds = (now_milliseconds() - start) / 1e3;
+  check(kiln_options_set_calibration(options, calibration));
+  /* Building checks a cache against the model. */
+  const kiln_engine *engine = model || !samples ? build_reference_engine(line, options) : NULL;
+  hold_signals();
+  if (model) check(kiln_engine_export(engine, model->value));
   if (cache) save_cache(calibration, cache->value);
-  if (model || !samples) { /* Building checks a cache against the model. */
-    check(kiln_options_set_calibration(options, calibration));
-    const kiln_engine *engine = build_reference_engine(line, options);
-    hold_signals();
-    if (model) check(kiln_engine_export(engine, model->value));
-  }
   report(line, calibration, samples, seconds);
 }
 

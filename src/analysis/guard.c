@@ -24,6 +24,7 @@ typedef struct {
   kiln_tensors *inputs;     /* for each sample */
   const kiln_tensor **want; /* for each sample */
   kiln_suspects suspects;
+  kiln_dtype middle; /* what quantized suspects are widened to: the engine's 16-bit type for as long as that may do */
   int builds;
   const char *worst_output;          /* in the latest measurement */
   double errors[2], milliseconds[2]; /* before and after */
@@ -90,6 +91,11 @@ static double measure_engine(guard *g, const kiln_engine *engine) {
   return worst;
 }
 
+static void widen(const guard *g, kiln_options *options, const kiln_suspect *suspect, const char *evidence) {
+  bool fits_middle = suspect->quantized && suspect->peak <= FLOAT16_NEAR_LARGEST;
+  kiln_options_widen(options, suspect->node->label, fits_middle ? g->middle : KILN_FLOAT32, evidence);
+}
+
 static double measure_widened(void *user, const bool *wide) {
   enum { USUAL_BUILDS = 24 };
   guard *g = user;
@@ -98,7 +104,7 @@ static double measure_widened(void *user, const bool *wide) {
   kiln_arena *scratch = kiln_arena_create(g->arena);
   kiln_options *options = kiln_trial_options(scratch, g->engine);
   for (int i = 0; i < g->suspects.count; i++)
-    if (wide[i]) kiln_options_widen(options, g->suspects.at[i].node->label, "a trial");
+    if (wide[i]) widen(g, options, &g->suspects.at[i], "a trial");
   double error = measure_engine(g, kiln_trial_engine(scratch, g->engine, g->engine->model, options));
   kiln_arena_destroy(scratch);
   return error;
@@ -127,12 +133,18 @@ static double time_engine(const guard *g) {
 
 /* ---- Deciding */
 
+static int quantized_count(const guard *g) {
+  int count = 0;
+  KILN_EACH(suspect, g->suspects) count += suspect->quantized;
+  return count;
+}
+
 /* With a limit, a factor that only came close is widened if the error calls for it. Returns the error afterwards. */
 static double widen_by_range(guard *g) {
   if (g->max_error > 0 && g->errors[0] <= g->max_error) return g->errors[0];
   bool *wide = KILN_NEW(g->arena, bool, g->suspects.count), any = false;
   KILN_EACH(suspect, g->suspects) {
-    if (suspect->peak <= (g->max_error > 0 ? FLOAT16_LARGEST : FLOAT16_NEAR_LARGEST)) continue;
+    if (suspect->quantized || suspect->peak <= (g->max_error > 0 ? FLOAT16_LARGEST : FLOAT16_NEAR_LARGEST)) continue;
     suspect->evidence = kiln_sprintf(g->arena, "a factor reaches %.3g, %s the limit of float16", suspect->peak,
                                      suspect->peak > FLOAT16_LARGEST ? "beyond" : "close to");
     any = wide[suspect - g->suspects.at] = true;
@@ -140,10 +152,21 @@ static double widen_by_range(guard *g) {
   return any ? measure_widened(g, wide) : g->errors[0];
 }
 
+static double search(guard *g, const kiln_error_gauge *gauge) {
+  kiln_precision precision = g->engine->options->recipe.precision;
+  g->middle = KILN_FLOAT32;
+  if (quantized_count(g) && precision != KILN_PRECISION_FP32)
+    g->middle = precision == KILN_PRECISION_FP16 ? KILN_FLOAT16 : KILN_BFLOAT16;
+  double start = widen_by_range(g), error = kiln_search_widening(g->arena, &g->suspects, start, gauge);
+  if (error <= gauge->limit || g->middle == KILN_FLOAT32) return error;
+  g->middle = KILN_FLOAT32;
+  return kiln_search_widening(g->arena, &g->suspects, start, gauge);
+}
+
 static _Noreturn void give_up(const guard *g) {
   const kiln_recipe *recipe = &g->engine->options->recipe;
   const char *remedy = recipe->strongly_typed ? "drop strong typing, which forbids widening"
-                       : recipe->rules.count  ? "drop the layer rules that ask for 16 bits, or allow more"
+                       : recipe->rules.count  ? "drop the layer rules that ask for 8 or 16 bits, or allow more"
                                               : "allow more";
   if (!isfinite(g->errors[1]))
     kiln_raise(KILN_INVALID_ARGUMENT,
@@ -184,8 +207,12 @@ static void report_json(kiln_text *text, const guard *g) {
 }
 
 static void report_text(kiln_text *text, const guard *g) {
-  kiln_print(text, "Widened %d of the %d nodes that ran in 16 bits, by %d sample%s\n", widened_count(g),
-             g->suspects.count, g->sample_count, g->sample_count == 1 ? "" : "s");
+  kiln_print(text, "Widened %d of the %d nodes that ran in %s bits, by %d sample%s\n", widened_count(g),
+             g->suspects.count,
+             !quantized_count(g)                       ? "16"
+             : quantized_count(g) == g->suspects.count ? "8"
+                                                       : "8 or 16",
+             g->sample_count, g->sample_count == 1 ? "" : "s");
   KILN_EACH(suspect, g->suspects)
     if (suspect->evidence)
       kiln_print(text, "  %s (%s): %s\n", suspect->node->label, suspect->node->op_type, suspect->evidence);
@@ -220,15 +247,15 @@ static void run_guard(kiln_arena *scratch, void *user) {
                "choose layers with --layerPrecisions or --layerDeviceTypes",
                g->worst_output, g->errors[0]);
   kiln_error_gauge gauge = {measure_widened, g, error_limit(g)};
-  g->errors[1] = kiln_search_widening(scratch, &g->suspects, widen_by_range(g), &gauge);
+  g->errors[1] = search(g, &gauge);
   if (g->errors[1] > gauge.limit) give_up(g);
 
   g->milliseconds[0] = g->milliseconds[1] = time_engine(g);
   kiln_options *options = kiln_trial_options(scratch, g->engine);
   options->optimization_level = g->engine->options->optimization_level; /* This one is the result. */
   KILN_EACH(suspect, g->suspects) {
-    if (suspect->evidence) kiln_options_widen(options, suspect->node->label, suspect->evidence);
-    else if (suspect->peak > FLOAT16_NEAR_LARGEST)
+    if (suspect->evidence) widen(g, options, suspect, suspect->evidence);
+    else if (!suspect->quantized && suspect->peak > FLOAT16_NEAR_LARGEST)
       kiln_log(&g->engine->options->reporter, KILN_LOG_WARNING,
                "node '%s' stays in float16 with a factor that reaches %.3g; pin it to fp32 if inputs may be larger",
                suspect->node->label, suspect->peak);

@@ -4,12 +4,13 @@
 #include "analysis/trial.h"
 
 /* A node whose matrix work the engine rounds, and which no rule holds to that. Widening it leaves its factors in
- * float32. */
+ * float32, or if it is quantized, perhaps in 16 bits. */
 typedef struct {
   const kiln_node *node;
   double cost;          /* multiply-adds */
   double peak;          /* the largest element of its activations in the samples; 0 if that is unknown */
   bool in_float16;      /* rather than bfloat16, which has the range of float32 */
+  bool quantized;       /* by the recipe */
   const char *evidence; /* why it is widened; NULL if it is not */
 } kiln_suspect;
 typedef KILN_LIST(kiln_suspect) kiln_suspects;

@@ -4,11 +4,14 @@
 #include "analysis/compare.h"
 #include "analysis/guard.h"
 #include "engine/constraints.h"
+#include "quantize/survey.h"
 
 typedef struct {
   kiln_arena *arena;
   kiln_table rounded; /* from the label of a node in a group that rounds its factors, to that group's anchor */
   kiln_table listed;
+  kiln_table quantized; /* the labels of nodes that the recipe quantizes, without a rule that asks for it */
+  bool in_float16;      /* what those run in otherwise */
   kiln_suspects suspects;
 } survey;
 
@@ -19,6 +22,16 @@ static void note_rounded(survey *s, const kiln_variant *variant) {
     const kiln_value *anchor = (*step)->group->anchor;
     if (!anchor || !kiln_is_matrix_work(anchor) || !kiln_is_half(anchor->operand_dtype)) continue;
     KILN_EACH(source, (*step)->group->sources) *slot_for(&s->rounded, (*source)->label) = (void *)anchor;
+  }
+}
+
+static void note_quantized(survey *s, const kiln_engine *engine) {
+  kiln_table dequantized = {.arena = s->arena};
+  KILN_EACH(node, engine->compiled->graph.nodes) {
+    if (kiln_node_is(node, "DequantizeLinear")) kiln_names_add(&dequantized, node->outputs.at[0]);
+    if (kiln_is_product(node) && kiln_names_have(&dequantized, node->inputs.at[1]) &&
+        !kiln_rule_for(&engine->options->recipe, KILN_LAYER_PRECISION, node))
+      kiln_names_add(&s->quantized, node->label);
   }
 }
 
@@ -40,12 +53,15 @@ static void list_suspects(survey *s, const kiln_graph *graph) {
     if (!kiln_is_matrix_work(value) || value->pin) continue;
     for (const kiln_origin *origin = value->origins; origin; origin = origin->next) {
       const kiln_value *anchor = *slot_for(&s->rounded, origin->node->label);
-      if (!anchor) continue;
+      bool quantized = kiln_names_have(&s->quantized, origin->node->label);
+      if (!anchor && !quantized) continue;
       void **place = slot_for(&s->listed, origin->node->label);
       if (!*place) {
         *place = kiln_duplicate(s->arena, &s->suspects.count, sizeof(int));
         KILN_PUSH(s->arena, s->suspects,
-                  (kiln_suspect){origin->node, .in_float16 = anchor->operand_dtype == KILN_FLOAT16});
+                  (kiln_suspect){origin->node,
+                                 .in_float16 = quantized ? s->in_float16 : anchor->operand_dtype == KILN_FLOAT16,
+                                 .quantized = quantized});
       }
       s->suspects.at[*(int *)*place].cost += multiply_adds(value);
     }
@@ -53,14 +69,16 @@ static void list_suspects(survey *s, const kiln_graph *graph) {
 }
 
 kiln_suspects kiln_find_suspects(kiln_arena *arena, const kiln_engine *engine, const kiln_tensor *inputs) {
-  survey s = {arena, {.arena = arena}, {.arena = arena}};
+  const kiln_recipe *recipe = &engine->options->recipe;
+  survey s = {arena, {.arena = arena}, {.arena = arena}, {.arena = arena}, recipe->precision == KILN_PRECISION_FP16};
+  if (recipe->quantizes) note_quantized(&s, engine);
   if (engine->first) note_rounded(&s, engine->first);
   for (const kiln_variant *variant = engine->others; variant; variant = variant->next) note_rounded(&s, variant);
 
   kiln_arena *scratch = kiln_arena_create(arena);
   const kiln_model *model = engine->model;
   kiln_lowering lowering = {KILN_NEW(scratch, kiln_input_role, model->graph.inputs.count), inputs, false,
-                            kiln_pins_resolve(scratch, model, &engine->options->recipe)};
+                            kiln_pins_resolve(scratch, model, recipe)};
   list_suspects(&s, kiln_lower_model(scratch, model, &lowering));
   kiln_arena_destroy(scratch);
   return s.suspects;

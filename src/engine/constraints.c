@@ -97,6 +97,7 @@ const kiln_pins *kiln_pins_resolve(kiln_arena *arena, const kiln_model *model, c
   KILN_EACH(entry, nodes) {
     const kiln_layer_rule *precision = closest_rule(recipe, KILN_LAYER_PRECISION, entry);
     const kiln_layer_rule *outputs = closest_rule(recipe, KILN_LAYER_OUTPUT_TYPES, entry);
+    if (precision && precision->evidence && kiln_is_half(precision->dtypes[0])) precision = NULL;
     /* 8 bits are a matter of quantizers, and a wildcard must not round their scales. */
     if (precision && kiln_is_8_bit(precision->dtypes[0])) precision = NULL;
     if (strstr(entry->node->op_type, "uantizeLinear")) {

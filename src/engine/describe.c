@@ -1,5 +1,6 @@
 /* Describes an engine, as text for people and as JSON for programs. */
 #include "dla/dla.h"
+#include "engine/constraints.h"
 #include "engine/engine.h"
 #include "formats/format.h"
 #include "plan/binding.h"
@@ -233,9 +234,11 @@ static void print_profiles(kiln_text *text, const kiln_engine *engine, bool json
 
 /* ---- The whole */
 
-static size_t weight_bytes(const kiln_engine *engine) {
+static size_t weight_bytes(kiln_arena *arena, const kiln_engine *engine) {
+  bool is_quantized = engine->options->recipe.quantizes && !engine->dla;
+  kiln_named_weights weights = is_quantized ? kiln_model_weights(arena, engine->compiled) : engine->weights;
   size_t bytes = 0;
-  KILN_EACH(item, engine->weights)
+  KILN_EACH(item, weights)
     if (item->weight->data)
       bytes += (size_t)kiln_weight_count(item->weight) * kiln_dtype_bytes(item->weight->data_dtype);
   return bytes;
@@ -256,6 +259,8 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
   print_member(text, "target", engine->device->backend->name);
   print_member(text, "device", kiln_engine_device_name(engine));
   print_member(text, "precision", precision_names[recipe->precision]);
+  if (recipe->quantization) print_member(text, "quantization", kiln_precision_name(recipe->quantization));
+  if (recipe->invents_scales) kiln_print(text, "\"made_up_scales\": true, ");
   kiln_print(text, "\"tf32\": %s,\n  \"inputs\": [", recipe->tf32 ? "true" : "false");
   print_ports(text, engine, true, true);
   kiln_print(text, "],\n  \"outputs\": [");
@@ -263,8 +268,8 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
   kiln_print(text, "],\n  \"profiles\": [");
   print_profiles(text, engine, true);
   int64_t scratch = scratch_bytes(text->arena, program);
-  kiln_print(text, "],\n  \"weight_bytes\": %zu, \"scratch_bytes\": %s,\n  \"host_steps\": [", weight_bytes(engine),
-             scratch < 0 ? "null" : kiln_sprintf(text->arena, "%" PRId64, scratch));
+  kiln_print(text, "],\n  \"weight_bytes\": %zu, \"scratch_bytes\": %s,\n  \"host_steps\": [",
+             weight_bytes(text->arena, engine), scratch < 0 ? "null" : kiln_sprintf(text->arena, "%" PRId64, scratch));
   if (program) print_host_steps(text, program->schedule, true, &(int){0});
   kiln_print(text, "],\n  \"dla\": %s", engine->dla ? "" : "null");
   if (engine->dla) kiln_dla_describe(text, engine->dla, true);
@@ -276,15 +281,19 @@ static void describe_json(kiln_text *text, const kiln_engine *engine, const kiln
 static void describe_text(kiln_text *text, const kiln_engine *engine, const kiln_program *program) {
   const kiln_recipe *recipe = &engine->options->recipe;
   kiln_print(text, "Target      %s (%s)\n", engine->device->backend->name, kiln_engine_device_name(engine));
-  kiln_print(text, "Precision   %s%s\n",
+  const char *quantized = recipe->quantization && !engine->dla
+                              ? kiln_sprintf(text->arena, "%s and ", kiln_precision_name(recipe->quantization))
+                              : "";
+  kiln_print(text, "Precision   %s%s%s\n", quantized,
              engine->dla              ? "by layer"
              : recipe->strongly_typed ? "strongly typed"
                                       : precision_names[recipe->precision],
              recipe->tf32 ? ", with TF32" : "");
+  if (recipe->invents_scales) kiln_print(text, "Scales      made up, so the results are wrong\n");
   print_ports(text, engine, true, false);
   print_ports(text, engine, false, false);
   print_profiles(text, engine, false);
-  kiln_print(text, "Weights     %s\n", kiln_bytes_string(text->arena, (double)weight_bytes(engine)));
+  kiln_print(text, "Weights     %s\n", kiln_bytes_string(text->arena, (double)weight_bytes(text->arena, engine)));
   int64_t scratch = scratch_bytes(text->arena, program);
   if (scratch >= 0)
     kiln_print(text, "Scratch     %s at the usual shape\n", kiln_bytes_string(text->arena, (double)scratch));

@@ -193,8 +193,8 @@ void kiln_options_pin_node(kiln_options *options, const char *pattern, kiln_dtyp
   add_rule(options->arena, &options->recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, pattern, 1, &dtype});
 }
 
-void kiln_options_widen(kiln_options *options, const char *label, const char *evidence) {
-  add_rule(options->arena, &options->recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, label, 1, &float32, evidence});
+void kiln_options_widen(kiln_options *options, const char *label, kiln_dtype dtype, const char *evidence) {
+  add_rule(options->arena, &options->recipe, (kiln_layer_rule){KILN_LAYER_PRECISION, label, 1, &dtype, evidence});
 }
 
 void kiln_recipe_set_float32(kiln_arena *arena, kiln_recipe *recipe) {
