@@ -229,6 +229,7 @@ def test_inputs_that_decide_shapes_and_axes():
     inputs = {"x": Random(0).floats(6), "s": i64([2, 3]), "axes": i64([1])}
     assert len(check(model, inputs).parts) == 1
     assert len(check(model, inputs, deny=["Abs"]).regions) == 2
+    assert check(model, inputs, deny=["ReduceSum"]).regions[1].nodes == ["Neg_3"]
 
 
 def test_a_sequence_stays_on_one_side():

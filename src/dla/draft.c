@@ -7,17 +7,6 @@
 
 /* ---- Looking */
 
-bool kiln_node_among(const kiln_node *node, const char *types) {
-  if (!node || *node->domain) return false;
-  size_t length = strlen(node->op_type);
-  for (const char *at = types; *at; at += strspn(at, " ")) {
-    size_t word = strcspn(at, " ");
-    if (word == length && !memcmp(at, node->op_type, length)) return true;
-    at += word;
-  }
-  return false;
-}
-
 const char *kiln_operand(const kiln_node *node, int index) {
   return index < node->inputs.count ? node->inputs.at[index] : "";
 }

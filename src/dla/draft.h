@@ -36,8 +36,6 @@ kiln_draft kiln_draft_create(kiln_arena *arena, const kiln_model *model, kiln_mo
 
 /* ---- Looking */
 
-/* `types` are joined by spaces. `node` may be NULL. */
-bool kiln_node_among(const kiln_node *node, const char *types);
 /* "" if it is left out. */
 const char *kiln_operand(const kiln_node *node, int index);
 float kiln_node_float(const kiln_node *node, const char *name, float otherwise);

@@ -94,3 +94,14 @@ int64_t kiln_node_int(const kiln_node *node, const char *name, int64_t otherwise
   const kiln_attribute *attribute = kiln_node_attribute(node, name);
   return attribute && attribute->ints.count ? attribute->ints.at[0] : otherwise;
 }
+
+bool kiln_node_among(const kiln_node *node, const char *types) {
+  if (!node || *node->domain) return false;
+  size_t length = strlen(node->op_type);
+  for (const char *at = types; *at; at += strspn(at, " ")) {
+    size_t word = strcspn(at, " ");
+    if (word == length && !memcmp(at, node->op_type, length)) return true;
+    at += word;
+  }
+  return false;
+}

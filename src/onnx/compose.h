@@ -37,3 +37,5 @@ void kiln_compose_ints(kiln_composer *c, kiln_node *node, const char *attribute,
 /* NULL if the node does not have it. */
 const kiln_attribute *kiln_node_attribute(const kiln_node *node, const char *name);
 int64_t kiln_node_int(const kiln_node *node, const char *name, int64_t otherwise);
+/* Whether it is one of these operators of ai.onnx, which are joined by spaces. `node` may be NULL. */
+bool kiln_node_among(const kiln_node *node, const char *types);

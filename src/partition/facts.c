@@ -4,6 +4,7 @@
 
 #include "analysis/edit.h"
 #include "graph/emit.h"
+#include "onnx/compose.h"
 #include "onnx/reader.h"
 #include "onnx/schema.h"
 #include "ops/scope.h"
@@ -106,10 +107,23 @@ static void declare(finder *s, const kiln_port *port) {
   record(s, *port, value);
 }
 
+/* For a node that cannot be lowered for want of shapes: its first result's type, if that is plain to see; or 0. */
+static kiln_dtype evident_type(const finder *s, const kiln_node *node) {
+  if (kiln_node_among(node, "Shape Size ArgMax ArgMin NonZero")) return KILN_INT64;
+  if (kiln_node_among(node, "Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not")) return KILN_BOOL;
+  bool keeps = kiln_node_among(
+      node, "Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Concat Expand Tile Pad Gather GatherElements "
+            "GatherND ScatterElements ScatterND Resize Add Sub Mul Div Pow Neg Abs Sqrt Exp Log Erf Min Max Clip Relu "
+            "Sigmoid Tanh Softmax MatMul Gemm Conv MaxPool AveragePool ReduceSum ReduceMean ReduceMax ReduceMin");
+  const kiln_fact *first = keeps && node->inputs.count ? kiln_fact_of(&s->facts, node->inputs.at[0]) : NULL;
+  return first && first->port.kind == KILN_PORT_TENSOR ? first->port.dtype : 0;
+}
+
 static kiln_port declaration_of(const finder *s, const kiln_node *node, const char *name) {
   const kiln_port *declared = s->declarations ? kiln_table_find(s->declarations, name, strlen(name)) : NULL;
   if (declared) return *declared;
   kiln_port port = kiln_undeclared_port(name);
+  if (name == node->outputs.at[0]) port.dtype = evident_type(s, node);
   KILN_EACH(attribute, node->attributes) {
     if (!strcmp(node->op_type, "Constant") && attribute->tensor) port.dtype = attribute->tensor->dtype;
     if (strcmp(node->op_type, "Cast") != 0 || strcmp(attribute->name, "to") != 0 || !attribute->ints.count) continue;
