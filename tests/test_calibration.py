@@ -159,7 +159,7 @@ def test_a_bad_cache_is_refused(saved, words):
 
 def test_entries_that_match_nothing_and_layers_without_scales_are_reported():
     model = parse(
-        17, "(float[2, 4] x) => (float[2, 4] y) { a = MatMul(x, w) y = MatMul(a, w) }", w=np.eye(4, dtype="f")
+        17, "(float[2, 8] x) => (float[2, 8] y) { a = MatMul(x, w) y = MatMul(a, w) }", w=np.eye(8, dtype="f")
     )
     messages = []
     cache = b"x: 3c010204\na: 7f800000\nold: 3c010204\n"

@@ -86,6 +86,16 @@ def test_attention_and_a_residual_stream_stay_wide_unless_a_rule_asks(exported):
     assert quantized_inputs(exported(asked)) == projections | {"MatMul_3": [0, 1]}
 
 
+def test_positions_angles_and_coordinates_are_not_quantized(exported):
+    text = """(float[2, 8] x, int64[2, 8] places, float[2, 3] points) => (float[2, 8] y) {
+        p = Cast<to=1>(places) a = MatMul(p, w) angles = MatMul(x, v) b = Sin(angles) c = MatMul(points, u)
+        d = Sum(a, b, c) y = MatMul(d, w) }"""
+    random = Random(18)
+    model = parse(17, text, w=random.dense(8, 8), v=random.dense(8, 8), u=random.dense(3, 8))
+    sample = {"x": random.floats(2, 8), "places": random.ints(0, 5000, 2, 8), "points": random.floats(2, 3)}
+    assert list(quantized_inputs(exported(quantize(model, sample)))) == ["MatMul_6"]
+
+
 @pytest.mark.parametrize(
     ("options", "names"),
     [
@@ -153,7 +163,7 @@ def test_a_quantized_model_needs_no_scales_and_takes_none(exported):
 
 
 def test_a_weight_that_is_not_finite_is_refused():
-    model = parse(17, "(float[1, 2] x) => (float[1, 1] y) { y = MatMul(x, w) }", w=f32([[1], [np.nan]]))
+    model = parse(17, "(float[1, 8] x) => (float[1, 1] y) { y = MatMul(x, w) }", w=f32([[1], [np.nan]] * 4))
     with pytest.raises(tensorkiln.Error, match="weight 'w' holds infinity or NaN"):
         tensorkiln.build(model, quantize="int8", calibration={"x": 1})
 
@@ -261,7 +271,7 @@ def test_an_export_means_the_same_in_its_newer_opset(exported, opset, nodes, dty
     text = f"(float[1, 16, 4, 4] x) => (float[?, ?, ?, ?] y) {{ c = Conv(x, w) {nodes} }}"
     model = parse(opset, text, w=Random(14).conv(16, 16, 1, 1), scales=f32([1, 1, 2, 1.5]), yes=np.array(False))
     sample = {"x": Random(15).floats(1, 16, 4, 4)}
-    engine = quantize(model, sample, dtype=dtype)
+    engine = quantize(model, sample, dtype=dtype, layer_precisions={"Conv": dtype})
     result = exported(engine)
     assert result.opset_import[0].version == max(opset, needed)
     assert_close(run_onnxruntime(result, sample)["y"], engine.run(sample)["y"])
@@ -269,9 +279,9 @@ def test_an_export_means_the_same_in_its_newer_opset(exported, opset, nodes, dty
 
 def test_the_opset_of_a_function_is_raised_with_the_model(exported):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
-        main (float[2, 4] x) => (float[2, 1] y) { a = MatMul(x, w) y = local.Mean(a) }
+        main (float[2, 8] x) => (float[2, 1] y) { a = MatMul(x, w) y = local.Mean(a) }
         <domain: "local", opset_import: ["" : 17]> Mean (u) => (v) { v = ReduceMean<axes=[1]>(u) }""")
-    model.graph.initializer.append(numpy_helper.from_array(Random(16).dense(4, 4), "w"))
-    sample = {"x": Random(17).floats(2, 4)}
+    model.graph.initializer.append(numpy_helper.from_array(Random(16).dense(8, 4), "w"))
+    sample = {"x": Random(17).floats(2, 8)}
     engine = quantize(model, sample, dtype="fp8")
     assert_close(run_reference(exported(engine), sample)["y"], engine.run(sample)["y"])

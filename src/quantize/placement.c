@@ -2,6 +2,7 @@
  * would otherwise have to be stored twice. A transformer's residual stream has outliers, and stays wide. */
 #include "base/text.h"
 #include "engine/constraints.h"
+#include "passes/traits.h"
 #include "quantize/quantize.h"
 
 /* Batch normalization, a spelled-out activation and a little to spare. */
@@ -13,6 +14,7 @@ typedef struct {
   const kiln_recipe *recipe;
   kiln_dtype **reads;
   kiln_table shared; /* from a tensor to the type that all its free readers take */
+  kiln_table exact;  /* the results of products that must not be rounded */
   kiln_names unscaled;
   int layer_count;
 } placer;
@@ -56,6 +58,18 @@ static bool is_weight(const placer *p, const char *tensor) {
          kiln_shape_count(&value->shape).constant > 0;
 }
 
+/* What 16 bits leave alone, 8 must too: work on positions, for indices or angles, or that is no layer. */
+static void find_exact_products(kiln_arena *arena, placer *p) {
+  const kiln_traits *traits = kiln_find_traits(arena, p->survey->graph);
+  for (const kiln_value *value = p->survey->graph->first; value; value = value->next) {
+    if (!kiln_is_matrix_work(value)) continue;
+    bool is_exact = !kiln_is_layer(value) || traits[value->inputs[0]->id].integral ||
+                    (traits[value->id].delicate && !kiln_has_learned_input(value, traits));
+    for (const kiln_origin *origin = value->origins; is_exact && origin; origin = origin->next)
+      if (kiln_is_product(origin->node)) kiln_names_add(&p->exact, origin->node->outputs.at[0]);
+  }
+}
+
 static bool suits(const placer *p, const kiln_node *node, kiln_dtype dtype) {
   const char *left = node->inputs.at[0], *right = node->inputs.at[1];
   const kiln_layer_rule *rule = rule_of(p, node);
@@ -63,7 +77,7 @@ static bool suits(const placer *p, const kiln_node *node, kiln_dtype dtype) {
     if (is_activation(p, left)) return is_activation(p, right) || is_weight(p, right);
     return !kiln_is_convolution(node) && is_weight(p, left) && is_activation(p, right);
   }
-  if (!is_activation(p, left) || !is_weight(p, right)) return false;
+  if (!is_activation(p, left) || !is_weight(p, right) || kiln_names_have(&p->exact, node->outputs.at[0])) return false;
   if (dtype == KILN_INT8 || !kiln_is_convolution(node)) return true;
   /* FP8 gains only on tensor cores, which a first or a depthwise convolution does not fill. */
   return kiln_node_int(node, "group", 1) == 1 &&
@@ -139,14 +153,17 @@ static void report(const placer *p, const kiln_reporter *reporter) {
              p->unscaled.at[0], count - 1);
   else if (!p->layer_count && !p->shared.count)
     kiln_log(reporter, KILN_LOG_WARNING,
-             "nothing is quantized: the main graph has no Conv, Gemm or MatMul with a weight that is free to be");
+             "nothing is quantized: the main graph has no Conv, Gemm or MatMul layer with a weight that is free to be");
   kiln_log(reporter, KILN_LOG_INFO, "quantized %d layers", p->layer_count);
 }
 
 kiln_dtype **kiln_place_quantizers(kiln_arena *arena, const kiln_model *model, const kiln_survey *survey,
                                    const kiln_options *options) {
   const kiln_source_graph *graph = &model->graph;
-  placer p = {graph, survey, &options->recipe, KILN_NEW(arena, kiln_dtype *, graph->nodes.count), {.arena = arena}};
+  placer p = {
+      graph,           survey, &options->recipe, KILN_NEW(arena, kiln_dtype *, graph->nodes.count), {.arena = arena},
+      {.arena = arena}};
+  find_exact_products(arena, &p);
   place_output_rules(arena, &p);
   KILN_EACH(node, graph->nodes) {
     p.reads[number_of(&p, node)] = KILN_NEW(arena, kiln_dtype, node->inputs.count);

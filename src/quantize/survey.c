@@ -24,7 +24,7 @@ kiln_survey kiln_survey_model(kiln_arena *arena, const kiln_model *model, const 
                  purpose, input->name);
   KILN_ASSERT(graph);
 
-  kiln_survey survey = {{.arena = arena}, {.arena = arena}};
+  kiln_survey survey = {{.arena = arena}, {.arena = arena}, graph};
   for (int i = 0; i < names.count; i++)
     *kiln_table_slot(&survey.values, names.at[i], strlen(names.at[i])) =
         graph->outputs.at[model->graph.outputs.count + i];

@@ -7,6 +7,7 @@
 typedef struct {
   kiln_table values;    /* by name */
   kiln_table producers; /* by the name of an output */
+  const kiln_graph *graph;
 } kiln_survey;
 
 /* Raises for a model that cannot be lowered without the values of its inputs. `purpose` is such as "quantize". */

@@ -10,7 +10,7 @@ foreach(source ${test_sources})
 endforeach()
 
 set(example_model ${PROJECT_SOURCE_DIR}/examples/digits/digits.onnx)
-foreach(name test_api test_partition test_refit)
+foreach(name test_api test_calibration test_partition test_refit)
   target_compile_definitions(${name} PRIVATE EXAMPLE_MODEL="${example_model}")
 endforeach()
 foreach(allocator malloc calloc realloc aligned_alloc posix_memalign mmap)
