@@ -38,15 +38,24 @@ static kiln_matrix matrix_of(const kiln_cpu_launch *launch, int access, int64_t 
   return (kiln_matrix){(float *)launch->addresses[access] + offset, steps[0], steps[1]};
 }
 
-static void multiply(const kiln_isa *isa, kiln_matrix first, kiln_cpu_product product) {
+/* The second factor is `unpacked` if there are very few queries, and otherwise in the product's panels. */
+static void multiply(const kiln_cpu_launch *launch, kiln_matrix first, kiln_matrix unpacked, kiln_cpu_product product) {
+  const kiln_isa *isa = launch->isa;
   const void *table[STRIP_QUERIES];
   for (int64_t r = 0; r < product.rows; r++) table[r] = (const float *)first.data + r * first.row_step;
+  if (((const attention_call *)launch->call->state)->queries <= KILN_UNPACKED_ROWS) {
+    for (int64_t r = 0; r < product.rows; r++)
+      isa->multiply_row(product.out + r * product.out_pitch, table[r], unpacked, product.depth, product.columns,
+                        product.accumulate);
+    return;
+  }
   product.table = table, product.segments = 1, product.column_bytes = product.depth * (int64_t)sizeof(float);
   kiln_cpu_multiply(&(kiln_cpu_format){isa, &isa->floats}, &product);
 }
 
 typedef struct {
   int64_t head, first_query, queries, first_key, keys;
+  kiln_matrix key_columns, values;
   query_state *states;
   float *sums;
 } strip;
@@ -72,7 +81,7 @@ static void weigh(const kiln_cpu_launch *launch, char *scratch, const strip *at)
       *state = (query_state){shifts[r], 0};
     } else if (shifts[r] > state->greatest) {
       float decay = expf(state->greatest - shifts[r]);
-      isa->scale_rows((kiln_matrix){at->sums + r * call->pitch}, 1, call->pitch, &decay);
+      isa->scale_rows((kiln_matrix){at->sums + r * call->pitch}, 1, call->value_columns, &decay);
       *state = (query_state){shifts[r], state->sum * decay};
     }
     shifts[r] = state->greatest == -INFINITY ? 0 : state->greatest;
@@ -84,7 +93,7 @@ static void weigh(const kiln_cpu_launch *launch, char *scratch, const strip *at)
 static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at) {
   const attention_call *call = launch->call->state;
   float *scores = (float *)(scratch + call->scores_at);
-  multiply(launch->isa, matrix_of(launch, QUERIES, at->head, at->first_query, 0),
+  multiply(launch, matrix_of(launch, QUERIES, at->head, at->first_query, 0), at->key_columns,
            (kiln_cpu_product){.rows = at->queries,
                               .columns = at->keys,
                               .depth = call->depth,
@@ -92,7 +101,7 @@ static void attend(const kiln_cpu_launch *launch, char *scratch, const strip *at
                               .out = scores,
                               .out_pitch = call->block_keys});
   weigh(launch, scratch, at);
-  multiply(launch->isa, (kiln_matrix){scores, call->block_keys, 1},
+  multiply(launch, (kiln_matrix){scores, call->block_keys, 1}, at->values,
            (kiln_cpu_product){.rows = at->queries,
                               .columns = call->value_columns,
                               .depth = at->keys,
@@ -108,7 +117,7 @@ static void finish(const kiln_cpu_launch *launch, char *scratch, const strip *at
   float scales[STRIP_QUERIES];
   for (int64_t r = 0; r < at->queries; r++)
     scales[r] = at->states[r].sum == 0 && zero_if_masked ? 0 : 1 / at->states[r].sum;
-  launch->isa->scale_rows((kiln_matrix){at->sums, call->pitch, 1}, at->queries, call->pitch, scales);
+  launch->isa->scale_rows((kiln_matrix){at->sums, call->pitch, 1}, at->queries, call->value_columns, scales);
   kiln_cpu_evaluate(call->epilogue, launch, scratch,
                     (kiln_cpu_region){at->head * call->queries + at->first_query, at->queries, 0, call->value_columns,
                                       at->sums, call->pitch});
@@ -122,10 +131,12 @@ static void run_task(const kiln_cpu_launch *launch, int64_t index, char *scratch
   do {
     at.keys = KILN_MIN(call->block_keys, call->keys - at.first_key);
     kiln_matrix keys = matrix_of(launch, KEYS, at.head, at.first_key, 0);
-    kiln_cpu_pack_matrix(launch->isa, (float *)(scratch + call->keys_at), (kiln_matrix){keys.data, 1, keys.row_step},
-                         call->depth, at.keys);
-    kiln_cpu_pack_matrix(launch->isa, (float *)(scratch + call->values_at),
-                         matrix_of(launch, VALUES, at.head, at.first_key, 0), at.keys, call->value_columns);
+    at.key_columns = (kiln_matrix){keys.data, 1, keys.row_step};
+    at.values = matrix_of(launch, VALUES, at.head, at.first_key, 0), at.values.column_step = 1;
+    if (call->queries > KILN_UNPACKED_ROWS) {
+      kiln_cpu_pack_matrix(launch->isa, (float *)(scratch + call->keys_at), at.key_columns, call->depth, at.keys);
+      kiln_cpu_pack_matrix(launch->isa, (float *)(scratch + call->values_at), at.values, at.keys, call->value_columns);
+    }
     for (int64_t row = 0; row < queries; row += STRIP_QUERIES) {
       at.first_query = first + row;
       at.queries = KILN_MIN(STRIP_QUERIES, queries - row);

@@ -114,10 +114,19 @@ static void replay(kiln_queue *queue, kiln_recording *recording, void *const *sl
   }
 }
 
-static const kiln_tactic *const tactics[] = {&kiln_cpu_custom,    &kiln_cpu_map,        &kiln_cpu_matmul_int4,
-                                             &kiln_cpu_matmul,    &kiln_cpu_slide,      &kiln_cpu_conv,
-                                             &kiln_cpu_attention, &kiln_cpu_image_norm, &kiln_cpu_rows,
-                                             &kiln_cpu_rank,      &kiln_cpu_reference,  NULL};
+static const kiln_tactic *const tactics[] = {&kiln_cpu_custom,
+                                             &kiln_cpu_map,
+                                             &kiln_cpu_matmul_int4,
+                                             &kiln_cpu_matmul,
+                                             &kiln_cpu_slide,
+                                             &kiln_cpu_conv,
+                                             &kiln_cpu_attention,
+                                             &kiln_cpu_image_norm,
+                                             &kiln_cpu_rows,
+                                             &kiln_cpu_rank,
+                                             &kiln_cpu_lines,
+                                             &kiln_cpu_reference,
+                                             NULL};
 
 const kiln_backend kiln_cpu_backend = {
     .name = "cpu",

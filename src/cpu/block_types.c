@@ -55,8 +55,6 @@ BINARY(long_less, int32_t, int64_t, a < b)
 BINARY(long_less_equal, int32_t, int64_t, a <= b)
 LOOP(long_select, 3, int64_t, int32_t, int64_t, a ? b : c)
 UNARY(bool_not, int32_t, int32_t, a ^ 1)
-UNARY(float_sin, float, float, sinf(a))
-UNARY(float_cos, float, float, cosf(a))
 BINARY(float_pow, float, float, powf(a, b))
 UNARY(float_to_long, int64_t, float, truncated(a))
 UNARY(float_to_word, uint32_t, float, truncated(a))
@@ -109,8 +107,6 @@ static bool keeps_range(kiln_op op) {
 }
 
 kiln_block_function kiln_cpu_block_function(const kiln_isa *isa, kiln_op op, kiln_dtype to, kiln_dtype from) {
-  static const kiln_block_function library_ops[KILN_OP_COUNT] = {
-      [KILN_OP_SIN] = float_sin, [KILN_OP_COS] = float_cos, [KILN_OP_POW] = float_pow};
   static const kiln_block_function long_ops[KILN_OP_COUNT] = {
       [KILN_OP_ADD] = long_add,   [KILN_OP_SUB] = long_sub,       [KILN_OP_MUL] = long_mul,
       [KILN_OP_MIN] = long_min,   [KILN_OP_MAX] = long_max,       [KILN_OP_EQUAL] = long_equal,
@@ -119,7 +115,7 @@ kiln_block_function kiln_cpu_block_function(const kiln_isa *isa, kiln_op op, kil
   if (op == KILN_OP_CAST) return cast_function(isa, to, held);
   if (op == KILN_OP_QUANTIZE && kiln_is_byte(to))
     return to == KILN_INT8 ? isa->quantize_to_int8 : isa->quantize_to_uint8;
-  if (held == KILN_FLOAT32) return isa->float_ops[op] ? isa->float_ops[op] : library_ops[op];
+  if (held == KILN_FLOAT32) return op == KILN_OP_POW ? float_pow : isa->float_ops[op];
   if (op == KILN_OP_NOT && from == KILN_BOOL) return bool_not;
   if (op == KILN_OP_BITCAST && kiln_is_byte(to) && kiln_is_byte(from)) return cast_function(isa, to, held);
   if (held != from && !keeps_range(op)) return NULL;

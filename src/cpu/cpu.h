@@ -101,4 +101,4 @@ const void *kiln_cpu_pack_constant(kiln_workshop *shop, const kiln_group *group,
                                    int64_t bytes);
 
 extern const kiln_tactic kiln_cpu_map, kiln_cpu_matmul_int4, kiln_cpu_matmul, kiln_cpu_conv, kiln_cpu_slide,
-    kiln_cpu_attention, kiln_cpu_image_norm, kiln_cpu_rows, kiln_cpu_rank, kiln_cpu_reference;
+    kiln_cpu_attention, kiln_cpu_image_norm, kiln_cpu_rows, kiln_cpu_rank, kiln_cpu_lines, kiln_cpu_reference;

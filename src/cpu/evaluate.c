@@ -203,7 +203,12 @@ static void take(evaluator *e, int step) {
     else add_offsets(e, instruction, i, row_offsets, height > 1 ? BY_ROW : BY_NEITHER);
 
   kiln_matrix out = place_result(e, step, v);
-  if (!across && data.column_step == 1 && at->stored == at->held && at->held_bytes == sizeof(float)) {
+  bool words = at->stored == at->held && at->held_bytes == sizeof(float);
+  if (words && across == BY_COLUMN) {
+    e->program->isa->gather_grid(out, data.data, row_offsets, column_offsets, height, width);
+    return;
+  }
+  if (words && !across && data.column_step == 1) {
     e->program->isa->gather_rows(out, data.data, row_offsets, height, width);
     return;
   }

@@ -4,9 +4,10 @@
 #include "graph/graph.h"
 
 enum {
-  KILN_MOST_LANES = 16, /* floats in a vector of any instruction set */
-  KILN_TILE_ROWS = 6,   /* of a product, that are held in registers at once */
-  KILN_MOST_ISAS = 5    /* on one processor */
+  KILN_MOST_LANES = 16,   /* floats in a vector of any instruction set */
+  KILN_TILE_ROWS = 6,     /* of a product, that are held in registers at once */
+  KILN_PASS_STEPS = 1024, /* the most in one kiln_panel_product, over all its segments */
+  KILN_MOST_ISAS = 5      /* on one processor */
 };
 
 /* ---- Scalar operations over blocks */
@@ -185,9 +186,16 @@ typedef struct {
   void (*narrow)(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns);
   /* Row r starts `offsets[r]` elements into `from`. The elements of a row are adjacent on both sides. */
   void (*gather_rows)(kiln_matrix to, const void *from, const int64_t *offsets, int64_t rows, int64_t columns);
+  /* Element (r, c) is `row_offsets[r] + column_offsets[c]` elements into `from`. */
+  void (*gather_grid)(kiln_matrix to, const void *from, const int64_t *row_offsets, const int64_t *column_offsets,
+                      int64_t rows, int64_t columns);
 
   void (*follow)(const kiln_chain *chain, int64_t row, int64_t rows, int64_t column, int64_t columns);
   kiln_multiplier floats, bytes;
+  /* out[c] = sum over k of row[k] * matrix[k][c], or that more. The matrix is read in place, and one of its steps is 1.
+   */
+  void (*multiply_row)(float *out, const float *row, kiln_matrix matrix, int64_t depth, int64_t columns,
+                       bool accumulate);
   /* From int8 or uint8 to the `first` type of a multiplier: int16, or the other of the two, by flipping the top bit. */
   void (*convert_bytes)(void *to, kiln_dtype to_dtype, const void *from, kiln_dtype from_dtype, int64_t count);
   /* A dense panel of floats, from `count` rows of words on from number `first`. */

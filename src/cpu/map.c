@@ -24,6 +24,8 @@ static void run(const kiln_cpu_launch *launch) {
 
 /* In cycles, roughly. */
 static const double STEP_COST = 40, ROW_COST = 4, VECTOR_COST = 0.15, TRANSPOSE_COST = 0.5, SCALAR_COST = 1.5;
+/* Of a store whose cache lines other tasks write too. */
+static const double SCATTER_COST = 6;
 
 static double access_cost(int64_t row_step, int64_t column_step, int64_t rows, int64_t columns) {
   if (column_step == 0 || column_step == 1) return VECTOR_COST;
@@ -52,6 +54,7 @@ static double block_cost(const kiln_cpu_program *program, const kiln_cpu_axis *d
     by_row[i] = operands_by_row || down->strides[i];
     by_column[i] = operands_by_column || across->strides[i];
     double each = step->held_bytes > 4 ? SCALAR_COST : access_cost(down->strides[i], across->strides[i], rows, columns);
+    if (instruction->action == KILN_DO_STORE && down->strides[i] != 1 && across->strides[i] != 1) each = SCATTER_COST;
     if (instruction->action == KILN_DO_TAKE && operands_by_column) each = SCALAR_COST * (operands_by_both ? 4 : 1);
     double row = by_column[i] ? ROW_COST + each * (double)columns : each;
     cost += STEP_COST + row * (double)(by_row[i] ? rows : 1);

@@ -1,9 +1,10 @@
-/* MATMUL. A constant second factor is packed at load, and any other at the start of each run. If one second factor
- * serves the whole batch, the batch is taken as more rows. */
+/* MATMUL. A constant second factor is packed at load, and any other at the start of each run, unless very few rows meet
+ * it. If one second factor serves the whole batch, the batch is taken as more rows. */
 #include "cpu/expression.h"
 #include "cpu/product.h"
 
 enum { FIRST, SECOND };
+enum { UNPACKED_TASK_ELEMENTS = 1 << 15 };
 
 typedef struct {
   kiln_cpu_kernel base;
@@ -15,6 +16,7 @@ typedef struct {
   kiln_array first, second;
   kiln_array
       packed; /* the leading axes of the second factor, with the strides in bytes that they have once it is packed */
+  bool unpacked;
   kiln_cpu_tiling tiling;
   const kiln_cpu_sweep *epilogue;
   size_t table_at, staged_at, sums_at, scratch_bytes, panels_at;
@@ -71,15 +73,36 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
   kiln_cpu_multiply_into(launch, &call->format, product, call->epilogue, scratch, first_row, tile.first_column);
 }
 
+static void run_unpacked(const kiln_cpu_launch *launch, int64_t index, char *scratch) {
+  const matmul_call *call = launch->call->state;
+  const kiln_array *second = &call->second;
+  kiln_cpu_tile tile = kiln_cpu_tile_at(&call->tiling, index);
+  kiln_cpu_region region = {tile.matrix * tile.rows,
+                            tile.rows,
+                            tile.first_column,
+                            tile.columns,
+                            (float *)(scratch + call->sums_at),
+                            tile.columns};
+  const void *rows[KILN_UNPACKED_ROWS];
+  kiln_cpu_point_to_rows(rows, &call->first, launch->addresses[FIRST], region.first_row, tile.rows);
+  const int64_t *steps = second->strides + second->rank - 2;
+  float *data = (float *)launch->addresses[SECOND] + kiln_cpu_offset(second, call->packed.rank, tile.matrix) +
+                tile.first_column * steps[1];
+  for (int64_t r = 0; r < tile.rows; r++)
+    launch->isa->multiply_row(region.anchor + r * region.pitch, rows[r], (kiln_matrix){data, steps[0], steps[1]},
+                              second->dims[second->rank - 2], tile.columns, false);
+  kiln_cpu_evaluate(call->epilogue, launch, scratch, region);
+}
+
 static void run(const kiln_cpu_launch *launch) {
   const kiln_kernel *kernel = launch->call->kernel;
   const matmul_call *call = launch->call->state;
-  if (!kernel->packed_accesses) {
+  if (!kernel->packed_accesses && !call->unpacked) {
     kiln_array second = call->second;
     second.data = launch->addresses[SECOND];
     pack(launch->queue->device, kernel->group, &second, launch->workspace + call->panels_at);
   }
-  kiln_cpu_parallel(launch, call->tiling.block_count, run_block, call->scratch_bytes);
+  kiln_cpu_parallel(launch, call->tiling.block_count, call->unpacked ? run_unpacked : run_block, call->scratch_bytes);
 }
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *out) {
@@ -97,8 +120,18 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   for (int axis = call->packed.rank - 1; axis >= 0; bytes *= distinct.dims[axis--])
     call->packed.strides[axis] = distinct.dims[axis] == 1 ? 0 : bytes;
   while (call->packed.rank && distinct.dims[call->packed.rank - 1] == 1) call->packed.rank--;
-  call->tiling = kiln_cpu_tiling_choose(device, kiln_cpu_extent(&call->first, 0, call->packed.rank),
-                                        kiln_cpu_extent(&call->first, call->packed.rank, rank - 1), columns, steps);
+  int64_t matrices = kiln_cpu_extent(&call->first, 0, call->packed.rank),
+          rows = kiln_cpu_extent(&call->first, call->packed.rank, rank - 1);
+  const int64_t *strides = call->second.strides + call->second.rank - 2;
+  call->unpacked = !out->kernel->packed_accesses && rows <= KILN_UNPACKED_ROWS && call->format.given == KILN_FLOAT32 &&
+                   (strides[0] == 1 || strides[1] == 1);
+  int64_t share =
+      KILN_MAX(matrices * columns / kiln_threads_count(device->threads), UNPACKED_TASK_ELEMENTS / KILN_MAX(depth, 1));
+  call->tiling =
+      call->unpacked
+          ? kiln_cpu_tiling_of(call->format.isa, matrices, rows, columns, rows,
+                               kiln_round_up(KILN_MIN(share, KILN_BLOCK_ELEMENTS), call->format.isa->panel_columns))
+          : kiln_cpu_tiling_choose(device, matrices, rows, columns, steps);
 
   const kiln_cpu_program *epilogue = ((const kiln_cpu_kernel *)out->kernel)->epilogue;
   call->epilogue = kiln_cpu_sweep_create(arena, epilogue, sizes, kiln_cpu_axes_in_order(rank), 1);
@@ -109,7 +142,8 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   call->sums_at =
       kiln_cpu_reserve(&call->scratch_bytes, call->tiling.block_rows * call->tiling.block_columns, sizeof(float));
   out->workspace_bytes = (size_t)kiln_threads_count(device->threads) * call->scratch_bytes;
-  if (!out->kernel->packed_accesses) call->panels_at = kiln_cpu_reserve(&out->workspace_bytes, bytes, 1);
+  if (!out->kernel->packed_accesses && !call->unpacked)
+    call->panels_at = kiln_cpu_reserve(&out->workspace_bytes, bytes, 1);
 }
 
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {

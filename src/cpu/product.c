@@ -13,10 +13,6 @@ void kiln_cpu_point_to_rows(const void **table, const kiln_array *array, const c
   }
 }
 
-/* This many rows of a panel are used by all rows of a block before the next are begun. Both factors stream from the
- * second-level cache: with AVX2 on a Zen 3, that is 4% faster than passes short enough for the first. */
-enum { PASS_DEPTH = 1024 };
-
 static int64_t width_at(const kiln_isa *isa, const kiln_cpu_product *product, int64_t column) {
   return KILN_MIN(kiln_round_up(product->columns - column, isa->lanes), isa->panel_columns);
 }
@@ -47,13 +43,15 @@ static void multiply_pass(const kiln_cpu_format *format, const kiln_cpu_product 
   }
 }
 
-/* A pass is some whole segments, or part of one. Passes depend on the depth alone, and so does every sum. */
+/* A pass is some whole segments, or part of one, and all rows of a block take it before the next is begun. Both factors
+ * stream from the second-level cache: with AVX2 on a Zen 3, that is 4% faster than passes short enough for the first.
+ * Passes depend on the depth alone, and so does every sum. */
 void kiln_cpu_multiply(const kiln_cpu_format *format, const kiln_cpu_product *product) {
   kiln_panel_product pass = {
       .rows = product->rows, .table_pitch = product->table_pitch, .out_pitch = product->out_pitch};
   if (!product->segments || !product->depth) multiply_pass(format, product, pass, 0);
-  int64_t depth = kiln_cpu_piece(product->depth, PASS_DEPTH, 4);
-  int64_t segments = kiln_cpu_piece(product->segments, PASS_DEPTH / KILN_MAX(product->depth, 1), 1);
+  int64_t depth = kiln_cpu_piece(product->depth, KILN_PASS_STEPS, 4);
+  int64_t segments = kiln_cpu_piece(product->segments, KILN_PASS_STEPS / KILN_MAX(product->depth, 1), 1);
   for (int64_t segment = 0; segment < product->segments; segment += segments)
     for (pass.first = 0; pass.first < product->depth; pass.first += depth) {
       pass.segments = KILN_MIN(segments, product->segments - segment);

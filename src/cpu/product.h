@@ -59,6 +59,9 @@ typedef struct {
   const kiln_chain *chain; /* takes the results in place of `out`, which may still hold partial sums; or NULL */
 } kiln_cpu_product;
 
+/* So few rows do not repay packing a second factor that is not constant. They go through isa->multiply_row. */
+enum { KILN_UNPACKED_ROWS = 3 };
+
 /* Points to `count` rows of a stack of matrices, numbered through all of them. */
 void kiln_cpu_point_to_rows(const void **table, const kiln_array *array, const char *data, int64_t first,
                             int64_t count);

@@ -109,10 +109,8 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
 }
 
 static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
-  (void)problem, (void)config;
-  kiln_cpu_kernel *kernel = KILN_NEW(shop->arena, kiln_cpu_kernel, 1);
-  kernel->run = run;
-  return &kernel->base;
+  (void)config;
+  return kiln_cpu_kernel_create(shop, problem->group, sizeof(kiln_cpu_kernel), run);
 }
 
 const kiln_tactic kiln_cpu_rank = {.name = "rank", .propose = propose, .prepare = prepare, .bind = bind};

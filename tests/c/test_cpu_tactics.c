@@ -346,17 +346,43 @@ static void make_row_work(trial *t, kiln_primitive primitive) {
   finish_fused(t, primitive, 1, shape);
 }
 
-static void make_rank(trial *t) {
-  kiln_shape shape = random_shape(t, 1 + (int)below(t, 3), PICK(t, 500, 30000));
-  int axis = (int)below(t, shape.rank), input = add_access(t, KILN_FLOAT32, shape, ANY_AXIS, false);
+/* Numbers with many ties, and some that are not finite. */
+static void add_contestants(trial *t, kiln_shape shape) {
+  int input = add_access(t, KILN_FLOAT32, shape, ANY_AXIS, false);
   for (int64_t i = 0, rarity = PICK(t, 3, 300, 30000); i < t->buffers[input].count; i++)
     if (one_in(t, rarity))
-      ((float *)t->buffers[input].memory)[i] = (const float[]){NAN, INFINITY, -INFINITY, 9, -9}[below(t, 5)];
-  shape.dims[axis] = kiln_size_of(!kiln_size_is(shape.dims[axis], 0));
-  add_access(t, KILN_INT64, shape, ANY_AXIS, true);
-  t->anchor = (kiln_value){KILN_REDUCE, KILN_INT64, shape, 1,
-                           .as.reduce = {kiln_axis_bit(axis), PICK(t, KILN_ARGMAX, KILN_ARGMIN)}};
+      ((float *)t->buffers[input].memory)[i] = (const float[]){NAN, INFINITY, -INFINITY, 9, -9, -0.0F}[below(t, 6)];
+}
+
+static void finish_plain(trial *t, kiln_primitive primitive, kiln_dtype dtype, kiln_shape shape) {
+  t->anchor.primitive = primitive, t->anchor.dtype = dtype, t->anchor.shape = shape;
+  t->anchor.input_count = add_access(t, dtype, shape, ANY_AXIS, true);
   t->group.anchor = &t->anchor, t->group.plain = true;
+}
+
+static void make_rank(trial *t) {
+  kiln_shape shape = random_shape(t, 1 + (int)below(t, 3), PICK(t, 500, 30000));
+  add_contestants(t, shape);
+  int axis = (int)below(t, shape.rank);
+  shape.dims[axis] = kiln_size_of(!kiln_size_is(shape.dims[axis], 0));
+  t->anchor.as.reduce.axes = kiln_axis_bit(axis), t->anchor.as.reduce.how = PICK(t, KILN_ARGMAX, KILN_ARGMIN);
+  finish_plain(t, KILN_REDUCE, KILN_INT64, shape);
+}
+
+static void make_lines(trial *t) {
+  kiln_primitive primitive = PICK(t, KILN_SORT, KILN_SORT, KILN_SCAN, KILN_SCATTER);
+  kiln_shape shape = random_shape(t, primitive == KILN_SCATTER ? 1 : 1 + (int)below(t, 3), PICK(t, 20, 500, 40000));
+  add_contestants(t, shape);
+  kiln_size *last = &shape.dims[shape.rank - 1];
+  if (primitive == KILN_SORT)
+    t->anchor.as.descending = one_in(t, 2), *last = kiln_size_of(below(t, last->constant + 1));
+  else t->anchor.as.reduce.how = primitive == KILN_SCAN ? KILN_SUM : KILN_REPLACE;
+  if (primitive == KILN_SCATTER) {
+    kiln_shape updates = random_shape(t, 1, 20);
+    add_access(t, KILN_INT64, updates, ANY_AXIS, false);
+    add_contestants(t, updates);
+  }
+  finish_plain(t, primitive, primitive == KILN_SORT ? KILN_INT64 : KILN_FLOAT32, shape);
 }
 
 static void make_rows(trial *t) { make_row_work(t, PICK(t, KILN_REDUCE, KILN_REDUCE, KILN_SOFTMAX, KILN_NORM)); }
@@ -445,6 +471,7 @@ TEST(byte_depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu
 TEST(attention_is_close) { compare(arena, &kiln_cpu_attention, make_attention, 300, 1e-5); }
 TEST(reductions_and_norms_are_close) { compare(arena, &kiln_cpu_rows, make_rows, 800, 1e-5); }
 TEST(ranks_are_exact) { compare(arena, &kiln_cpu_rank, make_rank, 400, 0); }
+TEST(sorts_scans_and_scatters_are_exact) { compare(arena, &kiln_cpu_lines, make_lines, 300, 0); }
 TEST(image_norms_are_close) { compare(arena, &kiln_cpu_image_norm, make_norm, 300, 1e-5); }
 
 TEST(nibbles_stand_for_their_weights) {
@@ -481,10 +508,10 @@ TEST(functions_keep_their_error_bounds) {
   static const struct {
     kiln_op op;
     double bound, floor;
-  } cases[] = {{KILN_OP_EXP, 3e-7, 2e-45},     {KILN_OP_EXPM1, 6e-7, 0},    {KILN_OP_LOG, 3e-7, 0},
-               {KILN_OP_LOG1P, 4e-7, 0},       {KILN_OP_TANH, 3e-7, 0},     {KILN_OP_ERF, 3e-7, 2e-45},
-               {KILN_OP_SIGMOID, 4e-7, 2e-38}, {KILN_OP_SILU, 4e-7, 2e-36}, {KILN_OP_GELU, 4e-7, 1e-7},
-               {KILN_OP_GELU_TANH, 4e-7, 1e-7}};
+  } cases[] = {{KILN_OP_EXP, 3e-7, 2e-45},      {KILN_OP_EXPM1, 6e-7, 0},    {KILN_OP_LOG, 3e-7, 0},
+               {KILN_OP_LOG1P, 4e-7, 0},        {KILN_OP_TANH, 3e-7, 0},     {KILN_OP_ERF, 3e-7, 2e-45},
+               {KILN_OP_SIGMOID, 4e-7, 2e-38},  {KILN_OP_SILU, 4e-7, 2e-36}, {KILN_OP_GELU, 4e-7, 1e-7},
+               {KILN_OP_GELU_TANH, 4e-7, 1e-7}, {KILN_OP_SIN, 3e-7, 1e-10},  {KILN_OP_COS, 3e-7, 1e-10}};
   enum { COUNT = 1 << 18 };
   float *x = KILN_NEW(arena, float, COUNT), *y = KILN_NEW(arena, float, COUNT);
   for (uint32_t i = 0; i < COUNT / 2; i++) {
@@ -526,6 +553,7 @@ int main(void) {
       cmocka_unit_test(attention_is_close),
       cmocka_unit_test(reductions_and_norms_are_close),
       cmocka_unit_test(ranks_are_exact),
+      cmocka_unit_test(sorts_scans_and_scatters_are_exact),
       cmocka_unit_test(image_norms_are_close),
       cmocka_unit_test(nibbles_stand_for_their_weights),
       cmocka_unit_test(functions_keep_their_error_bounds),

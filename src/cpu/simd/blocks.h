@@ -48,6 +48,8 @@ INLINE void map_block(const kiln_block *block, int arity, lane_function function
   X(EXPM1, 1, expm1_of(a))                                               \
   X(LOG, 1, log_of(a))                                                   \
   X(LOG1P, 1, log1p_of(a))                                               \
+  X(SIN, 1, sine_of(a, 0))                                               \
+  X(COS, 1, sine_of(a, 1))                                               \
   X(TANH, 1, tanh_of(a))                                                 \
   X(ERF, 1, erf_of(a))                                                   \
   X(SIGMOID, 1, sigmoid_of(a))                                           \

@@ -78,6 +78,37 @@ static void gather_rows(kiln_matrix to, const void *from, const int64_t *offsets
   }
 }
 
+/* Where the columns of a vector lie close together, as when an image is resized or padded, it is a permutation of one
+ * or two that are loaded whole. */
+static void gather_grid(kiln_matrix to, const void *from, const int64_t *row_offsets, const int64_t *column_offsets,
+                        int64_t rows, int64_t columns) {
+  for (int64_t at = 0; at < columns; at += LANES) {
+    int64_t count = KILN_MIN(LANES, columns - at), lowest = INT64_MAX, highest = INT64_MIN;
+    const int64_t *offsets = column_offsets + at;
+    for (int64_t i = 0; i < count; i++) lowest = KILN_MIN(lowest, offsets[i]), highest = KILN_MAX(highest, offsets[i]);
+    int64_t span = highest - lowest + 1, second = KILN_MAX(span - LANES, 0);
+    if (second > LANES) {
+      for (int64_t row = 0; row < rows; row++) {
+        loose_word *out = word_at(to, row, at);
+        const loose_word *in = (const loose_word *)from + row_offsets[row];
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) out[i] = in[offsets[i]];
+      }
+      continue;
+    }
+    int32_t relative[LANES] = {0};
+    for (int64_t i = 0; i < count; i++) relative[i] = (int32_t)(offsets[i] - lowest);
+    words lanes = (words)load(relative), beyond = lanes >= LANES;
+    lanes -= beyond & (int32_t)second;
+    for (int64_t row = 0; row < rows; row++) {
+      const loose_word *in = (const loose_word *)from + (row_offsets[row] + lowest);
+      floats x = permute(load_first(in, span - second), lanes);
+      if (second) x = choose(beyond, permute(load(in + second), lanes), x);
+      if (count == LANES) store(word_at(to, row, at), x);
+      else store_first(word_at(to, row, at), x, count);
+    }
+  }
+}
+
 /* ---- Bytes */
 
 INLINE void widen_rows(kiln_matrix to, kiln_matrix from, int64_t rows, int64_t columns, bool is_signed) {

@@ -113,3 +113,23 @@ INLINE floats gelu_of(floats x) {
 
 /* (1 + tanh u) / 2 = sigmoid(2u) */
 INLINE floats gelu_tanh_of(floats x) { return x * sigmoid_of(x * POLYNOMIAL(x * x, 0.0713548163F, 1.59576912F)); }
+
+/* sin(x + quarters * pi / 2). The three parts of pi / 2 are short, so their products are exact up to the limit, beyond
+ * which the C library takes over. */
+INLINE floats sine_of(floats x, int quarters) {
+  const float rounder = 0x1.8p23F, limit = 8192;
+  floats rounded = multiply_add(x, splat(0.636619772F), splat(rounder)), n = rounded - rounder, r = x;
+  r = multiply_add(n, splat(-1.5703125F), r);
+  r = multiply_add(n, splat(-4.837512969970703125e-4F), r);
+  r = multiply_add(n, splat(-7.54978995489188216e-8F), r);
+  floats square = r * r;
+  floats sine = r * POLYNOMIAL(square, 1 / 362880.0F, -1 / 5040.0F, 1 / 120.0F, -1 / 6.0F, 1);
+  floats cosine = POLYNOMIAL(square, -1 / 3628800.0F, 1 / 40320.0F, -1 / 720.0F, 1 / 24.0F, -0.5F, 1);
+  unsigned_words quadrant = (unsigned_words)rounded + quarters;
+  floats y = (floats)((unsigned_words)choose((quadrant & 1) == 0, sine, cosine) ^ (quadrant & 2) << 30);
+  if (!quarters) y = choose(x == 0, x, y);
+  if (!any(magnitude(x) > limit)) return y;
+  for (int i = 0; i < LANES; i++)
+    if (fabsf(x[i]) > limit) y[i] = quarters ? cosf(x[i]) : sinf(x[i]);
+  return y;
+}

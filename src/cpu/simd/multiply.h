@@ -2,7 +2,7 @@
  * its rows, and multiplies them by one row of the panel. Every sum is taken in order, whatever the tile. */
 #pragma once
 
-#include "cpu/simd/chain.h"
+#include "cpu/simd/thin.h"
 
 /* What a step holds: a float, two int16 or four bytes. */
 typedef enum { FLOATS, PAIRS, QUADS } step_kind;
@@ -112,7 +112,11 @@ INLINE void multiply(step_kind kind, const kiln_panel_product *product) {
   }
 }
 
-static void multiply_floats(const kiln_panel_product *product) { multiply(FLOATS, product); }
+static void multiply_floats(const kiln_panel_product *product) {
+  if (has_few_columns(product)) multiply_few_columns(product);
+  else multiply(FLOATS, product);
+}
+
 static void multiply_pairs(const kiln_panel_product *product) { multiply(PAIRS, product); }
 #ifdef QUADS_NAME
 static void multiply_quads(const kiln_panel_product *product) { multiply(QUADS, product); }

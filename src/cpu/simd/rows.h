@@ -191,7 +191,8 @@ static void score_rows(kiln_matrix scores, int64_t rows, int64_t length, float s
       greatest = greater_of(x, greatest);
     }
     if (rest) {
-      floats x = multiply_add(load(row + at), splat(scale), terms ? load_first(terms + at, rest) : splat(0));
+      floats x =
+          multiply_add(load_first(row + at, rest), splat(scale), terms ? load_first(terms + at, rest) : splat(0));
       store(row + at, x = choose(first_lanes(rest), x, splat(-INFINITY)));
       greatest = greater_of(x, greatest);
     }

@@ -89,6 +89,12 @@ INLINE words lane_numbers(void) {
 
 INLINE words first_lanes(int64_t count) { return lane_numbers() < (int32_t)count; }
 
+INLINE bool any(words mask) {
+  UNROLLED for (int distance = LANES / 2; distance > 0; distance /= 2) mask |=
+      (words)permute((floats)mask, lane_numbers() ^ distance);
+  return mask[0];
+}
+
 INLINE floats zero_where(words mask, floats x) { return (floats)(~mask & (words)x); }
 INLINE floats magnitude(floats x) { return (floats)((words)x & INT32_MAX); }
 INLINE floats negative_magnitude(floats x) { return (floats)((words)x | INT32_MIN); }
