@@ -6,8 +6,9 @@ speed    Median times by the host's clock. The runtimes take turns in one proces
 load     The time and the rise in peak memory to load a model and run it once, in a fresh process.
 scaling  TensorKiln's time and scratch memory at batch 10, and at 4 times the sequence, over those at the usual shape.
 int8     The speed of the model as ONNX Runtime's static quantizer leaves it, against that of TensorKiln's fp32.
+         ONNX Runtime is timed with exact sums, and as it comes, when they saturate on processors without VNNI.
 
-An error is the relative L2 distance of the last timed run from PyTorch, or for int8 from ONNX Runtime.
+An error is the relative L2 distance of the last timed run from PyTorch in float32.
 """
 
 import argparse
@@ -33,15 +34,18 @@ from table import print_table
 OURS, ONNX_RUNTIME, OPENVINO = "TensorKiln", "ONNX Runtime", "OpenVINO"
 RUNS_IN_TURN = 3
 PAUSE_SECONDS = 0.1  # lets the last runtime's threads stop spinning
-INT8_TOLERANCE = 5e-2  # Wherever two runtimes round a value apart, they differ by a whole step from there on.
+# Two runtimes that round one value apart differ by whole steps from there on. So a quantized model is judged by its
+# error over ONNX Runtime's, which may be this large.
+INT8_ERROR_RATIO = 1.25
+PEER_ERROR = f"{ONNX_RUNTIME}'s error"
 
 Runner = Callable[[Arrays], Arrays]
 
 
-def open_onnx_runtime(model: Path, threads: int) -> Runner:
+def open_onnx_runtime(model: Path, threads: int, exact: bool = True) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry("session.x64quantprecision", "1")  # or its 8-bit sums may saturate
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
@@ -159,11 +163,13 @@ def int8_job(exported: Exported, args: argparse.Namespace) -> Results:
         OURS: build(model, args.threads, inputs).run,
         f"{OURS} in fp32": build(exported.model, args.threads, inputs).run,
         ONNX_RUNTIME: open_onnx_runtime(model, args.threads),
+        f"{ONNX_RUNTIME} as it comes": open_onnx_runtime(model, args.threads, exact=False),
     }
     times, outputs = race({name: partial(run, inputs) for name, run in runners.items()}, args.turns)
     yield {f"{name}, ms": each for name, each in times.items()}
     yield {f"Over {ONNX_RUNTIME}": times[ONNX_RUNTIME] / times[OURS]}
-    yield {"Error": max(relative_error(outputs[OURS][name], want) for name, want in outputs[ONNX_RUNTIME].items())}
+    for heading, name in ("Error", OURS), (PEER_ERROR, ONNX_RUNTIME):
+        yield {heading: batch_error(exported, outputs[name], args.batch)}
 
 
 def make_job(exported: Exported, args: argparse.Namespace, row: dict[str, Any]) -> Job:
@@ -178,12 +184,14 @@ def make_job(exported: Exported, args: argparse.Namespace, row: dict[str, Any]) 
 
 
 def report(rows: list[dict[str, Any]]) -> None:
-    headings = sorted(dict.fromkeys(heading for row in rows for heading in row), key=lambda each: each == "Error")
+    headings = sorted(
+        dict.fromkeys(heading for row in rows for heading in row), key=lambda each: each in ("Error", PEER_ERROR)
+    )
     speed_ups = [heading for heading in headings if heading.startswith("Over")]
     if speed_ups and len(rows) > 1:
         means = {h: statistics.geometric_mean(row[h] for row in rows if h in row) for h in speed_ups}
         rows = [*rows, {"Workload": "Geometric mean", **means}]
-    forms = {"Workload": "", "Error": ".1e", **dict.fromkeys(speed_ups, ".2f")}
+    forms = {"Workload": "", "Error": ".1e", PEER_ERROR: ".1e", **dict.fromkeys(speed_ups, ".2f")}
     print_table({heading: forms.get(heading, ".1f") for heading in headings}, rows)
 
 
@@ -211,9 +219,9 @@ def main() -> int:
     scheduler = Scheduler(1, logs)
     scheduler.run(jobs)
     report(rows)
-    tolerance = INT8_TOLERANCE if args.measure == "int8" else TOLERANCES["fp32"]
-    wrong = [row["Workload"] for row in rows if row.get("Error", 0) > tolerance]
-    return scheduler.conclude([f"{name}: the error is above {tolerance}" for name in wrong])
+    limits = [INT8_ERROR_RATIO * row[PEER_ERROR] if PEER_ERROR in row else TOLERANCES["fp32"] for row in rows]
+    wrong = [(row, limit) for row, limit in zip(rows, limits, strict=True) if row.get("Error", 0) > limit]
+    return scheduler.conclude([f"{row['Workload']}: the error is above {limit:.1e}" for row, limit in wrong])
 
 
 if __name__ == "__main__":

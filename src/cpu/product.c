@@ -95,12 +95,19 @@ kiln_cpu_tiling kiln_cpu_tiling_of(const kiln_isa *isa, int64_t matrices, int64_
   return tiling;
 }
 
+/* Whether a block's part of the second factor is still in the second-level cache for the block below. */
+static bool stays_cached(const kiln_device *device, int64_t columns, int64_t depth) {
+  return columns * depth * (int64_t)sizeof(float) <= kiln_cpu_cache_bytes(device) / 2;
+}
+
 /* In multiplications of vectors, roughly. A task also waits for its first look at each factor, and takes time to start.
  */
 static double tiling_cost(const kiln_device *device, const kiln_cpu_tiling *tiling, int64_t depth) {
   double rows = (double)KILN_MIN(tiling->block_rows, tiling->rows);
   double vectors = (double)kiln_ceil_div(KILN_MIN(tiling->block_columns, tiling->columns), kiln_cpu_isa(device)->lanes);
-  double task = (rows + 1) * (vectors + 0.1) * (double)(depth + 8) + 1500;
+  double task =
+      (rows + (stays_cached(device, tiling->block_columns, depth) ? 1 : 4)) * (vectors + 0.1) * (double)(depth + 8) +
+      1500;
   return tiling->block_count > 1 ? task * kiln_cpu_rounds(device, tiling->block_count) + 4000 : task;
 }
 
@@ -114,7 +121,7 @@ kiln_cpu_tiling kiln_cpu_tiling_choose(const kiln_device *device, int64_t matric
       rows,
       resident
           ? KILN_MIN(RESIDENT_SUMS / KILN_MIN(widest, kiln_round_up(KILN_MAX(columns, 1), isa->lanes)), RESIDENT_ROWS)
-          : STREAMING_ROWS,
+          : STREAMING_ROWS * (stays_cached(device, widest, depth) ? 1 : 2),
       KILN_TILE_ROWS);
 
   /* Smaller blocks may share out better. */
