@@ -139,7 +139,8 @@ def test_weights_have_a_scale_for_each_output(exported, x, node, shape, axis, dt
     want = np.rint(steps).astype(np.int8) if dtype == "int8" else steps.astype(ml_dtypes.float8_e4m3fn)
     np.testing.assert_array_equal(np.moveaxis(codes, dequantize.attribute[0].i, 0).reshape(5, -1), want, strict=True)
     assert not zeros.astype(int).any()
-    assert weights["x_scale"] == pytest.approx(abs(sample["x"]).max() / largest)
+    headroom = 4 if dtype == "fp8" else 1
+    assert weights["x_scale"] == pytest.approx(headroom * abs(sample["x"]).max() / largest)
 
 
 @pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])

@@ -4,6 +4,8 @@
 #include "quantize/calibration.h"
 #include "quantize/channels.h"
 
+enum { FP8_HEADROOM = 4 };
+
 /* What the tensor was called before an IO format took its name. */
 static const char *outer_name(const kiln_recipe *recipe, const char *tensor) {
   KILN_EACH(format, recipe->formats)
@@ -107,6 +109,8 @@ static const char *quantize_activation(quantizer *q, const char *name, kiln_dtyp
   const kiln_balance *balance = kiln_table_find(&q->balances, name, strlen(name));
   bool is_balanced = balance && balance->factors;
   double range = is_balanced ? balance->range : (double)kiln_recipe_scale(q->recipe, name) * INT8_MAX;
+  /* A float is as fine at any size, so room for more than the samples reached costs nothing. */
+  if (dtype != KILN_INT8) range *= FP8_HEADROOM;
   if (is_balanced) name = kiln_balance_tensor(&q->c, &q->survey, name, balance);
   return kiln_quantize_activation(&q->c, name, kiln_scale_for(range, dtype, real), real, dtype);
 }
