@@ -12,6 +12,7 @@ Arrays = dict[str, NDArray[Any]]
 
 MAIN_WORKLOADS = ["resnet50", "mobilenet_v3", "yolo11n", "bert_base", "vit_b16"]
 WORKLOADS = [*MAIN_WORKLOADS, "dfine", "dfine_outliers", "flux_tiny", "flux_block", "clip_text", "vae_decoder"]
+DETECTORS = ["yolov5s", "yolov5s_qat"]  # for comparing int8 with fp16
 EXPORTERS = ["legacy", "dynamo", "legacy16"]  # opsets 17, 18 and 16
 TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "bf16": 3e-2}
 

@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 
 import tensorkiln
-from exported import EXPORTERS, MAIN_WORKLOADS, TOLERANCES, WORKLOADS, Arrays, Exported, select
+from exported import DETECTORS, EXPORTERS, MAIN_WORKLOADS, TOLERANCES, WORKLOADS, Arrays, Exported, select
 from jobs import ALONE, Job, Results, Scheduler
 from table import print_table
 
@@ -129,7 +129,14 @@ def jobs_for(exported: Exported, row: dict[str, Any], args: argparse.Namespace) 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS, metavar="NAME", help=", ".join(WORKLOADS))
+    add(
+        "--workloads",
+        nargs="+",
+        choices=WORKLOADS + DETECTORS,
+        default=WORKLOADS,
+        metavar="NAME",
+        help=", ".join(WORKLOADS),
+    )
     add("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
     add("--precisions", nargs="*", choices=TOLERANCES, default=["fp32", "fp16"], help="none: only export")
     add("--target", choices=["cuda", "cpu"], default="cuda")

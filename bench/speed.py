@@ -1,11 +1,14 @@
 #!/usr/bin/env python3
-"""Time tuned 16-bit engines on the GPU, and their builds, one case after another.
+"""Time tuned engines on the GPU, and their builds, one case after another.
 
-A case is WORKLOAD:BATCH[:TOKENS]. Its first build has empty caches and the default optimization level. The outputs of
-the timed runs are checked against PyTorch in fp32: within 1e-2, or 3e-2 for FLUX, which runs in bf16.
+A case is WORKLOAD:BATCH[:TOKENS][+int8|+fp8]. It runs in fp16, or FLUX in bf16, and with a suffix its matrix work runs
+in 8 bits, calibrated on the export's second sample. Its first build has empty caches and the default level.
+The outputs of the timed runs are checked against PyTorch in fp32: within 1e-2 in fp16, 3e-2 in bf16 and 0.1 in 8 bits.
+In yolov5s_qat one flipped rounding spreads, so it is held to 0.2 here, and layer by layer in quantized_layers.py.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
@@ -27,10 +30,13 @@ from workloads import make_workload
 
 SMALL = ["resnet50:1", "mobilenet_v3:1", "yolo11n:1", "dfine:1", "bert_base:1:128", "vit_b16:1"]
 LARGE = ["resnet50:32", "yolo11n:32", "bert_base:32:128", "vit_b16:32", "flux_block:1:4096"]
+QUANTIZED = ["resnet50:32+int8", "yolov5s:32", "yolov5s_qat:32", "flux_block:1:4096+fp8"]
+LIMITS = TOLERANCES | {"int8": 0.1, "fp8": 0.1, "yolov5s_qat": 0.2}
 COLUMNS = {
     "case": "",
     "kernels": "",
     "ms": ".3f",
+    "gain from 8 bits": ".2f",
     "level 5 ms": ".3f",
     "1 to 32 ms": ".3f",
     "error": ".1e",
@@ -58,7 +64,8 @@ def repeated_sample(exported: Exported, batch: int) -> tuple[Arrays, Check]:
     return {name: array[rows] for name, array in exported.inputs(1).items()}, check
 
 
-def fresh_sample(name: str, sizes: list[int]) -> tuple[Arrays, Check]:
+@functools.cache
+def fresh_sample(name: str, *sizes: int) -> tuple[Arrays, Check]:
     workload = make_workload(name)
     inputs = workload.sample(*sizes)
     workload.module.cuda()
@@ -69,16 +76,23 @@ def fresh_sample(name: str, sizes: list[int]) -> tuple[Arrays, Check]:
 
 
 def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Path) -> None:
-    name, *numbers = case.split(":")
+    sized, _, quantize = case.partition("+")
+    name, *numbers = sized.split(":")
     sizes, exported = list(map(int, numbers)), Exported(args.exports, name, "legacy")
-    inputs, check = fresh_sample(name, sizes) if sizes[1:] else repeated_sample(exported, sizes[0])
+    inputs, check = fresh_sample(name, *sizes) if sizes[1:] else repeated_sample(exported, sizes[0])
     precision: Any = "bf16" if name.startswith("flux") else "fp16"
     shapes: Any = {name: array.shape for name, array in inputs.items()}
+    limit = LIMITS.get(name) or LIMITS[quantize or precision]
+    settings: dict[str, Any] = {"target": "cuda", "precision": precision, "shapes": shapes, "cudnn": args.cudnn}
+    if quantize:
+        kind: Any = quantize
+        settings["quantize"] = kind
+        settings["calibration"] = tensorkiln.calibrate(exported.model, [exported.inputs(1)], quantize=kind)
     os.environ["KILN_CACHE_DIR"] = str(folder / "cache")
 
     def build(heading: str | None, **options: Any) -> tensorkiln.Engine:
         start = time.monotonic()
-        engine = tensorkiln.build(exported.model, target="cuda", precision=precision, **{"shapes": shapes, **options})
+        engine = tensorkiln.build(exported.model, **settings | options)
         if heading:
             engine.save(folder / "engine.kiln")
             row[heading] = time.monotonic() - start
@@ -87,8 +101,8 @@ def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Pa
     def time_engine(heading: str, engine: tensorkiln.Engine) -> None:
         row[heading], written = EngineTimer(engine, inputs, address_sets=1).same_addresses()
         row["error"] = max(row.get("error", 0), check(written[0]))
-        if row["error"] > TOLERANCES[precision]:
-            raise ValueError(f"the error is above {TOLERANCES[precision]}")
+        if row["error"] > limit:
+            raise ValueError(f"the error is above {limit}")
 
     build("cold build s")
     build("warm build s")
@@ -102,7 +116,7 @@ def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Pa
     time_engine("ms", engine)
     if args.groups:
         (args.groups / f"{case}.txt").write_text(engine.context().time_groups(inputs, count=10))
-    if sizes[0] == 32:
+    if case in args.profiles:
         ranges = {name: ((1, *shape[1:]), shape, shape) for name, shape in shapes.items()}
         time_engine("1 to 32 ms", build(None, shapes=ranges))
     if case in args.level_5:
@@ -111,8 +125,10 @@ def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Pa
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=SMALL + LARGE)
+    parser.add_argument("cases", nargs="*", default=SMALL + LARGE + QUANTIZED)
     parser.add_argument("--level-5", nargs="*", default=SMALL, metavar="CASE", help="also build these at level 5")
+    parser.add_argument("--profiles", nargs="*", default=LARGE[:4], metavar="CASE", help="and these for batches from 1")
+    parser.add_argument("--cudnn", action="store_true", help="let cuDNN's attention compete")
     parser.add_argument("--exports", type=Path, default=Path("build/workloads"), metavar="DIR")
     parser.add_argument("--groups", type=Path, metavar="DIR", help="receives the time of each fused group")
     args = parser.parse_args()
@@ -132,6 +148,10 @@ def main() -> int:
             except (ValueError, tensorkiln.Error) as error:
                 failed = True
                 print(f"{row['case']}: {error}", file=sys.stderr)
+        plain = row["case"].partition("+")[0].replace("_qat", "")
+        for other in rows:
+            if other["case"] == plain != row["case"] and "ms" in other and "ms" in row:
+                row["gain from 8 bits"] = other["ms"] / row["ms"]
         print(row, file=sys.stderr)
     print(torch.cuda.get_device_name())
     print_table(COLUMNS, rows)
