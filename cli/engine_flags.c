@@ -42,7 +42,8 @@ const flag_group build_flags = {
         {"--memPoolSize", "workspace:SIZE", "The most temporary memory for any one kernel: 512 (MiB), 64K, 2GiB."},
         {"--builderOptimizationLevel", "N", "How many GPU kernels to time: 0 for none, up to 5. Default 3."},
         {"--timingCacheFile", "FILE", "Take the fastest GPU kernels from this file, and add what is timed now."},
-        {"--tacticSources", "+A,-B", "Accepted from trtexec. Every kernel is TensorKiln's own, so it changes nothing."},
+        {"--tacticSources", "+A,-B",
+         "+CUDNN lets cuDNN's attention compete while tuning. Other sources change nothing."},
         {"--reference", NULL, "Rewrite and fuse nothing, and run the CPU's plain kernels."},
         {0}}};
 
@@ -65,9 +66,10 @@ static int64_t gpu_architecture(const setting *given) {
   return parse_integer(given, parts.count == 2 ? append_text(parts.items[0], "", parts.items[1]) : number, 10, 999);
 }
 
-static void check_tactic_sources(const setting *sources) {
+static bool asks_for_cudnn(const setting *sources) {
   static const char *const names[] = {"CUBLAS", "CUBLAS_LT", "CUDNN", "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS"};
-  if (!sources) return;
+  if (!sources) return false;
+  bool cudnn = false;
   text_list items = split_text(sources->value, ',');
   for (int i = 0; i < items.count; i++) {
     const char *item = items.items[i];
@@ -77,7 +79,9 @@ static void check_tactic_sources(const setting *sources) {
     if (!known)
       reject_setting(sources,
                      "write + or - before CUBLAS, CUBLAS_LT, CUDNN, EDGE_MASK_CONVOLUTIONS or JIT_CONVOLUTIONS");
+    if (!strcasecmp(item + 1, "CUDNN")) cudnn = *item == '+';
   }
+  return cudnn;
 }
 
 static kiln_precision precision(const command_line *line) {
@@ -157,13 +161,13 @@ kiln_options *read_basic_options(const command_line *line) {
       {KILN_OPTION_TF32, find_setting(line, "--tf32") != NULL},
       {KILN_OPTION_WORKSPACE_BYTES, workspace_bytes(find_setting(line, "--memPoolSize"))},
       {KILN_OPTION_OPTIMIZATION_LEVEL, integer_setting(line, "--builderOptimizationLevel", 0, 5, 3)},
+      {KILN_OPTION_CUDNN, asks_for_cudnn(find_setting(line, "--tacticSources"))},
       {KILN_OPTION_REFERENCE, find_setting(line, "--reference") != NULL},
   };
   kiln_options *options = create_options();
   for (int i = 0; i < COUNT_OF(values); i++) check(kiln_options_set(options, values[i].option, values[i].value));
   const setting *architecture = find_setting(line, "--gpuArch");
   if (architecture) check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, gpu_architecture(architecture)));
-  check_tactic_sources(find_setting(line, "--tacticSources"));
   const setting *timing_cache = find_setting(line, "--timingCacheFile");
   if (timing_cache) check(kiln_options_set_timing_cache(options, timing_cache->value));
   report_to_terminal(options, find_setting(line, "--verbose") != NULL);

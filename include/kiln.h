@@ -139,8 +139,9 @@ typedef enum {
   KILN_OPTION_DLA_CORE = 14,           /* built in: 0, the default, or 1 */
   KILN_OPTION_GPU_FALLBACK = 15,       /* built in: 1 leaves to the GPU what DLA cannot run; default 0 */
   KILN_OPTION_DLA_STANDALONE = 16,     /* built in: 1 holds the model to the rules of a standalone loadable */
-  KILN_OPTION_QUANTIZATION = 17, /* built in: KILN_INT8 or KILN_FLOAT8_E4M3FN for matrix work; default 0, neither */
-  KILN_OPTION_INVENT_SCALES = 18 /* built in: 1 makes up scales if there are none, which is good for timing only */
+  KILN_OPTION_QUANTIZATION = 17,  /* built in: KILN_INT8 or KILN_FLOAT8_E4M3FN for matrix work; default 0, neither */
+  KILN_OPTION_INVENT_SCALES = 18, /* built in: 1 makes up scales if there are none, which is good for timing only */
+  KILN_OPTION_CUDNN = 19          /* built in: 1 lets cuDNN's attention compete with ours while tuning; default 0 */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);

@@ -437,6 +437,7 @@ def test_an_engine_for_an_absent_gpu_is_saved_and_not_run(kiln, trtexec, tmp_pat
         f"--onnx={identity_model(tmp_path, [4])}",
         "--gpuArch=90",
         "--builderOptimizationLevel=1",
+        "--tacticSources=+CUDNN",
         "--saveEngine=e",
     ]
     done = kiln("trtexec", *flags, cwd=tmp_path, status=None)

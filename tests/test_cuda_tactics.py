@@ -1,6 +1,7 @@
 """The GPU's candidates that the small cases of test_kernels.py never pick, and the instructions of other GPUs."""
 
 import functools
+import json
 
 import pytest
 
@@ -173,3 +174,22 @@ def test_arithmetic(name, isa, options, tolerance, monkeypatch):
 def test_small_cases_without_wgmma(name, monkeypatch):
     monkeypatch.setenv("KILN_CUDA_ISA", "sm_80")
     check(name, True, FP16_TOLERANCE, target="cuda", precision="fp16")
+
+
+@pytest.mark.parametrize(("head", "precision"), [(64, "fp16"), (128, "bf16")])
+def test_attention_by_cudnn(head, precision, monkeypatch, tmp_path):
+    """The product after it has it store 16 bits. Other shapes than the opt one fall to our own kernel."""
+    case = attention(384, head, biased=False)
+    case.body = case.body.replace("y = MatMul(w, v)", "o = MatMul(w, v) y = MatMul(o, out)")
+    case.weights["out"] = scaled(head, 8, fan_in=head)
+    options = {"precision": precision, "dims": {"S": (77, 384, 384)}, "cudnn": True}
+    monkeypatch.setenv("KILN_CANDIDATE", "1")
+    tensorkiln.build(case.model(), target="cuda", **options).save(tmp_path / "forced.kiln")
+    monkeypatch.delenv("KILN_CANDIDATE")
+    loaded = tensorkiln.load(tmp_path / "forced.kiln")
+    assert "cudnn" in {group["tactic"] for group in json.loads(loaded.describe("json"))["groups"]}
+    reference = tensorkiln.build(case.model(), target="cpu")
+    for engine in loaded, tensorkiln.build(case.model(), target="cuda", **options):
+        for sizes in case.shapes():
+            tolerance = FP16_TOLERANCE if precision == "fp16" else BF16_TOLERANCE
+            assert_outputs_close(engine.run(case.feed(sizes)), reference.run(case.feed(sizes)), tolerance)

@@ -120,7 +120,7 @@ def test_an_optimization_level_out_of_range_is_refused():
         tensorkiln.build(SMALL, target="cpu", optimization_level=6)
 
 
-def test_tactic_sources_are_checked_and_change_nothing(kiln, tmp_path):
+def test_tactic_sources_are_checked_and_change_nothing_on_the_cpu(kiln, tmp_path):
     onnx.save(SMALL, tmp_path / "model.onnx")
     plain = kiln("inspect", tmp_path / "model.onnx", "--target=cpu").stdout
     assert kiln("inspect", tmp_path / "model.onnx", "--target=cpu", "--tacticSources=-cudnn,+CUBLAS_LT").stdout == plain

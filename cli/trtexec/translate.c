@@ -156,7 +156,7 @@ static void translate_building(translation *t) {
   translate_precision(t);
   translate_pools(t);
   translate_timing_cache(t);
-  pass_on(t, "--builderOptimizationLevel");
+  pass_on(t, "--builderOptimizationLevel|--tacticSources");
   pass_on(t, "--refit|--stripWeights");
   if (has(t, "--stripAllWeights")) add(t, "--stripWeights", "");
   if (has(t, "--heuristic") && !has(t, "--builderOptimizationLevel")) add(t, "--builderOptimizationLevel", "0");

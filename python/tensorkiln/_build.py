@@ -60,6 +60,7 @@ class _Option(enum.IntEnum):
     DLA_STANDALONE = 16
     QUANTIZATION = 17
     INVENT_SCALES = 18
+    CUDNN = 19
 
 
 def build(
@@ -93,6 +94,7 @@ def build(
     workspace_bytes: int | None = None,
     reference: bool = False,
     optimization_level: int | None = None,
+    cudnn: bool = False,
     timing_cache: Path | None = None,
     engine_cache: Path | None = None,
     gpu_arch: int | None = None,
@@ -134,6 +136,7 @@ def build(
         workspace_bytes: The most temporary memory for any one kernel.
         reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
         optimization_level: How many GPU kernels to time: 0 for none, up to 5. By default 3.
+        cudnn: Lets cuDNN's attention compete with TensorKiln's own.
         timing_cache: A file that remembers the fastest GPU kernels. It need not exist yet.
         engine_cache: A folder of earlier builds. One that matches this build gives it its kernels, as loading does.
         gpu_arch: Such as 90, to compile with no GPU. The engine can be saved but not run.
@@ -148,6 +151,7 @@ def build(
     _set(options, _Option.REFERENCE, reference)
     _set(options, _Option.GPU_ARCH, gpu_arch)
     _set(options, _Option.OPTIMIZATION_LEVEL, optimization_level)
+    _set(options, _Option.CUDNN, cudnn)
     if timing_cache is not None:
         _native.options_set_timing_cache(options, os.fsencode(timing_cache))
     if engine_cache is not None:

@@ -1,4 +1,5 @@
 /* The tactic for attention. It has two kernels: one that is quick to finish, and one that keeps tensor cores busy. */
+#include "cuda/cudnn_attention.h"
 #include "cuda/source.h"
 
 enum { WARPS_Q, WARPS_S, KEYS, LONG, TAKE_TURNS, LOADER };
@@ -9,6 +10,7 @@ enum { LONG_THREADS = 384, LONG_BARRIER_BYTES = 384 };
 typedef struct {
   kiln_cuda_kernel base;
   kiln_config config;
+  size_t workspace_bytes; /* for a rival */
 } attention_kernel;
 
 static kiln_size last_dim(const kiln_access *access, int back) { return access->shape.dims[access->shape.rank - back]; }
@@ -131,6 +133,11 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
     }
   }
   kiln_sort_candidates(candidates);
+  if (!kiln_cudnn_takes(shop, group)) return;
+  /* It comes second, so that every level which tunes tries it. */
+  kiln_cuda_propose(shop, &kiln_cudnn_attention, (kiln_config){0}, candidates);
+  candidates->at[candidates->count - 1].cost = candidates->at[0].cost;
+  kiln_sort_candidates(candidates);
 }
 
 static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, const kiln_config *config) {
@@ -141,6 +148,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   attention_kernel *kernel = KILN_NEW(shop->arena, attention_kernel, 1);
   static const char *const loaders[] = {"", ", tma", ", tma, paired"};
   kernel->config = *config;
+  if (kiln_cudnn_takes(shop, group)) kernel->workspace_bytes = KILN_CUDNN_WORKSPACE_BYTES;
   kernel->base.shared_bytes = shared_bytes(group, config);
   kernel->base.base.detail = kiln_sprintf(shop->arena, "%d queries, %dx%d keys%s%s%s", 16 * config->at[WARPS_Q],
                                           config->at[WARPS_S], config->at[KEYS], config->at[LONG] ? ", wgmma" : "",
@@ -192,6 +200,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
 
 static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *sizes, kiln_call *call) {
   const kiln_config *config = &((const attention_kernel *)call->kernel)->config;
+  call->workspace_bytes = ((const attention_kernel *)call->kernel)->workspace_bytes;
   int64_t tiles = tile_count(call->kernel->group, config, sizes);
   kiln_cuda_launch_create(arena, sizes, call)->blocks[0] =
       config->at[LONG] ? KILN_MIN(tiles, kiln_gpu(device)->multiprocessors / 2 * 2L) : tiles;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "cuda/compiler.h"
-#include "cuda/custom.h"
+#include "cuda/cuda.h"
 
 enum { OLDEST_ARCH = 80 };
 

@@ -50,6 +50,9 @@ typedef struct kiln_cuda_kernel {
   int map_count;
   void (*encode)(const struct kiln_cuda_kernel *kernel, int access, const int64_t *sizes, void *address,
                  cuda_tensor_map *out_map);
+  /* For work that is no kernel of ours: puts it on a stream, and returns NULL or what went wrong. `tensors` has an
+   * address for each access of the group. */
+  const char *(*enqueue)(const kiln_call *call, void *const *tensors, void *workspace, void *stream);
 
   void *function;      /* once compiled, unless the device is offline */
   const void *weights; /* once loaded */
@@ -61,7 +64,7 @@ kiln_cuda_launch *kiln_cuda_launch_create(kiln_arena *arena, const int64_t *size
 void kiln_cuda_propose(kiln_workshop *shop, const kiln_tactic *tactic, kiln_config config, kiln_candidates *candidates);
 
 extern const kiln_tactic kiln_cuda_map, kiln_cuda_product, kiln_cuda_attention, kiln_cuda_slide, kiln_cuda_direct,
-    kiln_cuda_rows, kiln_cuda_scan, kiln_cuda_sort, kiln_cuda_scatter, kiln_cuda_suppress;
+    kiln_cuda_rows, kiln_cuda_scan, kiln_cuda_sort, kiln_cuda_scatter, kiln_cuda_suppress, kiln_cuda_custom;
 
 /* ---- recording.c */
 

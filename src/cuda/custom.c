@@ -1,5 +1,5 @@
-#include "cuda/custom.h"
-
+/* The tactic that calls a plugin's CUDA implementation. */
+#include "cuda/cuda.h"
 #include "plan/custom_call.h"
 
 typedef struct {
@@ -33,23 +33,6 @@ static const char *run(const kiln_call *call, void *const *tensors, void *worksp
   return call->kernel->group->anchor->as.custom->plugin->run_cuda(&plugin->view);
 }
 
-void kiln_cuda_custom_enqueue(const kiln_call *call, void *const *tensors, void *workspace, void *stream) {
-  const char *message = run(call, tensors, workspace, stream);
-  if (message) kiln_custom_raise(call, message);
-}
-
-/* The relaxed mode lets a plugin load its modules, or make a library's handle, when it is first called. */
-void *kiln_cuda_custom_capture(const kiln_call *call, void *const *tensors, void *workspace, void *stream) {
-  KILN_CUDA(cuStreamBeginCapture, stream, CUDA_CAPTURE_RELAXED);
-  const char *message = run(call, tensors, workspace, stream);
-  void *graph = NULL;
-  if (kiln_driver.cuStreamEndCapture(stream, &graph) && !message)
-    message = "its plugin's work cannot be captured in a CUDA graph; only put work on the stream, and never wait";
-  if (!message) return graph;
-  if (graph) kiln_driver.cuGraphDestroy(graph);
-  kiln_custom_raise(call, message);
-}
-
 static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candidates *candidates) {
   kiln_custom_propose(shop, problem->group, &kiln_cuda_custom, candidates);
 }
@@ -58,6 +41,7 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   (void)config;
   const kiln_custom *custom = problem->group->anchor->as.custom;
   kiln_cuda_kernel *kernel = KILN_NEW(shop->arena, kiln_cuda_kernel, 1);
+  kernel->enqueue = run;
   kernel->name = custom->cuda_kernel;
   /* Equal sources share one function, so the source has to tell which is meant. */
   if (kernel->name) kernel->source = kiln_sprintf(shop->arena, "%s\n// %s\n", custom->cuda_source, kernel->name);

@@ -9,14 +9,17 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cuda/cudnn_library.h"
+
 kiln_driver_functions kiln_driver;
 kiln_nvrtc_functions kiln_nvrtc;
+kiln_cudnn_functions kiln_cudnn;
 
 /* What loading a library came to. */
 static struct outcome {
   bool found;
   const char *missing_function;
-} driver_outcome, nvrtc_outcome;
+} driver_outcome, nvrtc_outcome, cudnn_outcome;
 
 static void find_function(void *library, const char *name, void *out_pointer, struct outcome *outcome) {
   void *function = dlsym(library, name);
@@ -54,14 +57,14 @@ void kiln_driver_check(cuda_result result, const char *function) {
              function, reason ? reason : "unknown error", result);
 }
 
-/* ---- NVRTC */
+/* ---- The toolkit's libraries. A `name` is a pattern for a library's file. */
 
 /* The last match, which is the newest version. NVRTC loads its builtins by name, and would not look beside itself. */
-static void *open_matching(const char *folder, const char *rest) {
+static void *open_matching(const char *folder, const char *within, const char *name) {
   char pattern[PATH_MAX];
   glob_t found = {0};
   void *library = NULL;
-  if (!folder || snprintf(pattern, sizeof pattern, "%s/%s", folder, rest) >= (int)sizeof pattern) return NULL;
+  if (!folder || snprintf(pattern, sizeof pattern, "%s/%s%s", folder, within, name) >= (int)sizeof pattern) return NULL;
   if (!glob(pattern, 0, NULL, &found)) {
     const char *path = found.gl_pathv[found.gl_pathc - 1];
     library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
@@ -74,12 +77,11 @@ static void *open_matching(const char *folder, const char *rest) {
   return library;
 }
 
-#define NVRTC_NAME "libnvrtc.so.1[23]"
-#define IN_PACKAGES "nvidia/cu*/lib/" NVRTC_NAME
+#define IN_PACKAGES "nvidia/cu*/lib/"
 #define IN_ENVIRONMENT "lib/python3*/site-packages/" IN_PACKAGES
 
 /* NVIDIA's wheels, installed beside the Python package that holds this code, or in a .venv above it. */
-static void *open_nearby(void) {
+static void *open_nearby(const char *name) {
   char folder[PATH_MAX];
   Dl_info info;
   if (!dladdr(&kiln_nvrtc, &info) || !(realpath(info.dli_fname, folder) || realpath("/proc/self/exe", folder)))
@@ -89,32 +91,53 @@ static void *open_nearby(void) {
     *strrchr(folder, '/') = 0;
     struct stat status;
     if (stat(folder, &status) || status.st_mode & S_IWOTH) break; /* Anyone could have put a library there. */
-    library = open_matching(folder, IN_PACKAGES);
-    if (!library) library = open_matching(folder, IN_ENVIRONMENT);
-    if (!library) library = open_matching(folder, ".venv/" IN_ENVIRONMENT);
+    library = open_matching(folder, IN_PACKAGES, name);
+    if (!library) library = open_matching(folder, IN_ENVIRONMENT, name);
+    if (!library) library = open_matching(folder, ".venv/" IN_ENVIRONMENT, name);
   }
   return library;
 }
 
+/* `sonames` are what the pattern stands for, newest first, and end with NULL. */
+static void *open_toolkit_library(const char *name, const char *const *sonames) {
+  void *library = open_matching(secure_getenv("KILN_CUDA_PATH"), "", name);
+  if (!library) library = open_matching(secure_getenv("KILN_CUDA_PATH"), "lib*/", name);
+  for (; !library && *sonames; sonames++) library = dlopen(*sonames, RTLD_NOW | RTLD_LOCAL);
+  if (!library) library = open_matching("/usr/local/cuda/lib64", "", name);
+  if (!library) library = open_matching(secure_getenv("VIRTUAL_ENV"), IN_ENVIRONMENT, name);
+  return library ? library : open_nearby(name);
+}
+
 static void load_nvrtc(void) {
-  void *library = open_matching(secure_getenv("KILN_CUDA_PATH"), NVRTC_NAME);
-  if (!library) library = open_matching(secure_getenv("KILN_CUDA_PATH"), "lib*/" NVRTC_NAME);
-  if (!library) library = dlopen("libnvrtc.so.13", RTLD_NOW | RTLD_LOCAL);
-  if (!library) library = dlopen("libnvrtc.so.12", RTLD_NOW | RTLD_LOCAL);
-  if (!library) library = open_matching("/usr/local/cuda/lib64", NVRTC_NAME);
-  if (!library) library = open_matching(secure_getenv("VIRTUAL_ENV"), IN_ENVIRONMENT);
-  if (!library) library = open_nearby();
+  void *library = open_toolkit_library("libnvrtc.so.1[23]", (const char *[]){"libnvrtc.so.13", "libnvrtc.so.12", NULL});
   if (!(nvrtc_outcome.found = library)) return;
 #define FIND(name, suffix, ...) find_function(library, #name suffix, &kiln_nvrtc.name, &nvrtc_outcome);
   KILN_NVRTC_FUNCTIONS(FIND)
 #undef FIND
 }
 
+static pthread_once_t nvrtc_once = PTHREAD_ONCE_INIT;
+
 void kiln_nvrtc_load(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, load_nvrtc);
+  pthread_once(&nvrtc_once, load_nvrtc);
   if (!nvrtc_outcome.found || nvrtc_outcome.missing_function)
     kiln_raise(KILN_DEVICE_ERROR,
                "NVRTC 12 or 13, which compiles the GPU's kernels, was not found; install the CUDA toolkit "
                "or the nvidia-cuda-nvrtc wheel, or set KILN_CUDA_PATH to the folder of libnvrtc.so");
+}
+
+static void load_cudnn(void) {
+  pthread_once(&nvrtc_once, load_nvrtc); /* cuDNN asks for it by name, and would look in fewer places. */
+  void *library = open_toolkit_library("libcudnn.so.9", (const char *[]){"libcudnn.so.9", NULL});
+  if (!(cudnn_outcome.found = library)) return;
+#define FIND(name, suffix, ...) find_function(library, #name suffix, &kiln_cudnn.name, &cudnn_outcome);
+  FIND(cudnnGetVersion, "", void)
+  KILN_CUDNN_FUNCTIONS(FIND)
+#undef FIND
+}
+
+bool kiln_cudnn_load(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, load_cudnn);
+  return cudnn_outcome.found && !cudnn_outcome.missing_function && kiln_cudnn.cudnnGetVersion() >= KILN_OLDEST_CUDNN;
 }

@@ -123,7 +123,6 @@ typedef struct {
 typedef struct {
   KILN_NVRTC_FUNCTIONS(KILN_FUNCTION_POINTER)
 } kiln_nvrtc_functions;
-#undef KILN_FUNCTION_POINTER
 
 /* Each is filled once, by the function that follows it, which raises if the library is missing or too old. */
 extern kiln_driver_functions kiln_driver;

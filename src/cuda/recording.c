@@ -1,12 +1,13 @@
 /* Calls as one CUDA graph. When the caller's addresses change, only the nodes that use them are patched. */
 #include <string.h>
 
-#include "cuda/custom.h"
+#include "cuda/cuda.h"
+#include "plan/custom_call.h"
 
 /* More than this would push what the running kernel needs out of L2. */
 enum { MOST_PREFETCHED_BYTES = 8 << 20 };
 
-/* One launch, or all the work of a plugin's call, which is a child graph. */
+/* One launch, or all the foreign work of a plugin's or a library's call, which is a child graph. */
 typedef struct {
   const kiln_call *call;
   cuda_kernel_node launch;
@@ -35,7 +36,7 @@ bool kiln_cuda_is_capturing(kiln_queue *base) {
 }
 
 static const kiln_cuda_kernel *kernel_of(const kiln_call *call) { return (const kiln_cuda_kernel *)call->kernel; }
-static bool is_plugin(const node *n) { return n->call->kernel->tactic == &kiln_cuda_custom; }
+static bool is_foreign(const node *n) { return kernel_of(n->call)->enqueue; }
 static void **tensors_of(const node *n) { return (void **)(n->arguments + 1); }
 
 static node node_create(kiln_arena *arena, const kiln_queue *queue, const kiln_call *call, int phase) {
@@ -91,15 +92,31 @@ static void destroy_graph(void *resource) {
 
 static bool has_dependent_launch(const kiln_queue *queue) { return kiln_gpu(queue->device)->arch >= 90; }
 
-/* The caller destroys it. The queue's own stream is free for this, since capturing leaves earlier work alone. */
-static void *capture_plugin(const kiln_queue *queue, const node *n) {
-  return kiln_cuda_custom_capture(n->call, tensors_of(n), n->arguments->workspace,
-                                  ((const kiln_cuda_queue *)queue)->own_stream);
+static const char *enqueue_foreign(const node *n, void *stream) {
+  return kernel_of(n->call)->enqueue(n->call, tensors_of(n), n->arguments->workspace, stream);
+}
+
+static void check_foreign(const node *n, const char *message) {
+  if (message && n->call->kernel->tactic == &kiln_cuda_custom) kiln_custom_raise(n->call, message);
+  if (message) kiln_raise(KILN_DEVICE_ERROR, "%s", message);
+}
+
+/* The caller destroys it. The queue's own stream is free for this, since capturing leaves earlier work alone. The
+ * relaxed mode lets foreign code load its modules, or make a library's handle, when it is first called. */
+static void *capture_foreign(const kiln_queue *queue, const node *n) {
+  void *stream = ((const kiln_cuda_queue *)queue)->own_stream, *graph = NULL;
+  KILN_CUDA(cuStreamBeginCapture, stream, CUDA_CAPTURE_RELAXED);
+  const char *message = enqueue_foreign(n, stream);
+  if (kiln_driver.cuStreamEndCapture(stream, &graph) && !message)
+    message = "its work cannot be captured in a CUDA graph; only put work on the stream, and never wait";
+  if (message && graph) kiln_driver.cuGraphDestroy(graph);
+  check_foreign(n, message);
+  return graph;
 }
 
 static void add_node(kiln_recording *recording, const kiln_queue *queue, node *n) {
-  if (is_plugin(n)) {
-    void *child = capture_plugin(queue, n);
+  if (is_foreign(n)) {
+    void *child = capture_foreign(queue, n);
     cuda_result result = kiln_driver.cuGraphAddChildGraphNode(&n->handle, recording->graph, NULL, 0, child);
     kiln_driver.cuGraphDestroy(child);
     kiln_driver_check(result, "cuGraphAddChildGraphNode");
@@ -112,8 +129,8 @@ static void add_node(kiln_recording *recording, const kiln_queue *queue, node *n
 /* An edge that starts a node early must join two kernels, of which the second waits for the first by itself. */
 static void add_edges(kiln_recording *recording, const kiln_queue *queue, const node *n, const int *parents,
                       int count) {
-  bool early = has_dependent_launch(queue) && !is_plugin(n);
-  for (int i = 0; i < count; i++) early &= !is_plugin(recording->last_of_call[parents[i]]);
+  bool early = has_dependent_launch(queue) && !is_foreign(n);
+  for (int i = 0; i < count; i++) early &= !is_foreign(recording->last_of_call[parents[i]]);
   cuda_edge edge = {0};
   if (early) edge = (cuda_edge){.from_port = CUDA_PORT_PROGRAMMATIC, .type = CUDA_EDGE_PROGRAMMATIC};
   for (int i = 0; i < count; i++)
@@ -182,8 +199,8 @@ static void launch_directly(const kiln_cuda_queue *queue, kiln_recording *record
   recording->current = false;
   KILN_EACH(n, recording->nodes) {
     set_addresses(n, slots);
-    if (is_plugin(n)) {
-      kiln_cuda_custom_enqueue(n->call, tensors_of(n), n->arguments->workspace, queue->stream);
+    if (is_foreign(n)) {
+      check_foreign(n, enqueue_foreign(n, queue->stream));
       continue;
     }
     cuda_launch_attribute early = {CUDA_LAUNCH_PROGRAMMATIC, {1}};
@@ -192,14 +209,14 @@ static void launch_directly(const kiln_cuda_queue *queue, kiln_recording *record
                                  n->launch.shared_bytes,
                                  queue->stream,
                                  &early,
-                                 n != recording->nodes.at && !is_plugin(n - 1) && has_dependent_launch(&queue->base)};
+                                 n != recording->nodes.at && !is_foreign(n - 1) && has_dependent_launch(&queue->base)};
     KILN_CUDA(cuLaunchKernelEx, &config, n->launch.function, n->argument_list, NULL);
   }
 }
 
-/* Fails if the plugin has launched other work than last time. */
-static bool patch_plugin(const kiln_queue *queue, const kiln_recording *recording, const node *n) {
-  void *child = capture_plugin(queue, n);
+/* Fails if the call has launched other work than last time. */
+static bool patch_foreign(const kiln_queue *queue, const kiln_recording *recording, const node *n) {
+  void *child = capture_foreign(queue, n);
   cuda_result result = kiln_driver.cuGraphExecChildGraphNodeSetParams(recording->executable, n->handle, child);
   kiln_driver.cuGraphDestroy(child);
   return !result;
@@ -215,8 +232,8 @@ static void patch(const kiln_queue *queue, kiln_recording *recording, void *cons
   if (!recording->executable) build_graph(recording, queue);
   KILN_EACH(n, recording->nodes) {
     if (n->patched) continue;
-    if (!is_plugin(n)) KILN_CUDA(cuGraphExecKernelNodeSetParams, recording->executable, n->handle, &n->launch);
-    else if (!patch_plugin(queue, recording, n)) build_graph(recording, queue);
+    if (!is_foreign(n)) KILN_CUDA(cuGraphExecKernelNodeSetParams, recording->executable, n->handle, &n->launch);
+    else if (!patch_foreign(queue, recording, n)) build_graph(recording, queue);
     n->patched = true;
   }
   recording->current = true;
@@ -227,7 +244,7 @@ static void patch(const kiln_queue *queue, kiln_recording *recording, void *cons
 void kiln_cuda_prime(kiln_queue *queue, kiln_recording *recording, void *const *slots) {
   if (recording->executable || recording->nodes.count < 2) return;
   KILN_EACH(n, recording->nodes)
-    if (is_plugin(n)) return; /* It is only ever shown real addresses, so the first run makes the graph. */
+    if (is_foreign(n)) return; /* It is only ever shown real addresses, so the first run makes the graph. */
   KILN_EACH(n, recording->nodes) set_addresses(n, slots);
   build_graph(recording, queue);
 }

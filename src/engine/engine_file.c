@@ -71,6 +71,7 @@ kiln_bytes kiln_recipe_encode(kiln_arena *arena, const kiln_recipe *recipe, kiln
     write_option(&out, KILN_OPTION_GPU_FALLBACK, recipe->gpu_fallback);
     write_option(&out, KILN_OPTION_DLA_STANDALONE, recipe->dla_standalone);
   }
+  if (recipe->cudnn) write_option(&out, KILN_OPTION_CUDNN, 1);
   if (recipe->quantization) write_option(&out, KILN_OPTION_QUANTIZATION, recipe->quantization);
   if (recipe->invents_scales) write_option(&out, KILN_OPTION_INVENT_SCALES, 1);
   if (recipe->quantizes) kiln_calibration_encode(&out, RECIPE_SCALES, recipe->scales);

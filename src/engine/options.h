@@ -53,7 +53,7 @@ typedef struct {
 /* The settings that an engine file keeps. */
 typedef struct {
   kiln_precision precision;
-  bool tf32, reference, strongly_typed;
+  bool tf32, cudnn, reference, strongly_typed;
   KILN_LIST(kiln_layer_rule) rules;
   int64_t workspace_bytes; /* -1 for no limit */
   KILN_LIST(kiln_shape_setting) shapes;

@@ -73,6 +73,7 @@ static kiln_program_request request_for(const kiln_engine *engine) {
                                 .cache_folder = engine->cache_folder,
                                 .choices = &engine->known_choices,
                                 .timing_cache = engine->timing_cache,
+                                .cudnn = recipe->cudnn,
                                 .level = engine->timing_cache ? engine->options->optimization_level : 0};
 }
 

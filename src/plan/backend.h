@@ -38,7 +38,7 @@ typedef struct {
   kiln_arena *arena; /* owns the kernels */
   kiln_device *device;
   const kiln_reporter *reporter;
-  bool tf32;
+  bool tf32, cudnn;
   bool reference;              /* plain kernels only */
   kiln_table packed;           /* see kiln_packed_slot */
   const kiln_table *inherited; /* that of a program which outlives this one, or NULL */

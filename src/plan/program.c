@@ -122,7 +122,9 @@ static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const in
 static kiln_kernel *choose_kernel(builder *b, const kiln_step *step, const kiln_problem *problem, int shape) {
   const kiln_backend *backend = b->shop->device->backend;
   int64_t limit = b->program->request.workspace_bytes;
-  uint64_t key = backend->tunes ? kiln_group_hash(b->scratch, problem->group, problem->likely, b->shop->tf32) : 0;
+  uint64_t key = backend->tunes
+                     ? kiln_group_hash(b->scratch, problem->group, problem->likely, b->shop->tf32 + 2 * b->shop->cudnn)
+                     : 0;
   if (shape >= 0) b->shape_keys[shape] = kiln_hash(&key, sizeof key, b->shape_keys[shape]);
   size_t least_workspace = SIZE_MAX;
   for (const kiln_tactic *const *tactic = backend->tactics; *tactic; tactic++) {
@@ -253,6 +255,7 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
                             .device = request->device,
                             .reporter = request->reporter,
                             .tf32 = request->tf32,
+                            .cudnn = request->cudnn,
                             .reference = request->passes.reference,
                             .packed.arena = arena,
                             .inherited = request->inherited,

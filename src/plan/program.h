@@ -22,6 +22,7 @@ typedef struct {
   const char *cache_folder;        /* or NULL */
   const kiln_choices *choices;     /* to repeat, from an engine file; or NULL */
   kiln_timing_cache *timing_cache; /* NULL, and then nothing is tuned */
+  bool cudnn;                      /* Its kernels may compete. */
   int level;                       /* how hard to tune */
 } kiln_program_request;
 
