@@ -65,7 +65,7 @@ kiln_geometry kiln_format_geometry(const kiln_port_format *format, const int64_t
   bool is_grey = format->layout == KILN_IO_DLA_HWC4 && *channels == 1;
   if (g.rule->multiple > 1 && !is_grey) *channels = kiln_round_up(*channels, g.rule->multiple);
   if (format->layout == KILN_IO_DLA_HWC4) element *= *channels;
-  if (format->row_bytes) g.padded[rank - 1] = kiln_round_up(dims[rank - 1], KILN_MAX(format->row_bytes / element, 1));
+  if (format->row_bytes) g.padded[rank - 1] = kiln_round_up(dims[rank - 1], format->row_bytes / KILN_MAX(element, 1));
   return g;
 }
 

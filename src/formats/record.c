@@ -75,7 +75,7 @@ void kiln_format_decode(kiln_options *options, kiln_message message) {
   require(named == format.model.rank && (unsigned)format.side <= KILN_SIDE_OUTPUT && kiln_dtype_name(format.dtype) &&
           kiln_dtype_name(format.model.dtype) && kiln_layout_rule_of(format.layout) && format.normalization.axis >= 0 &&
           (format.row_bytes > 0) == (format.layout == KILN_IO_DLA_LINEAR || format.layout == KILN_IO_DLA_HWC4));
-  require(!kiln_format_fault(&format));
+  require(!kiln_format_fault(&format) && format.row_bytes >= 0 && format.row_bytes % 32 == 0);
   kiln_recipe_add_format(arena, &options->recipe, &format);
 }
 
