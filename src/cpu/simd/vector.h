@@ -108,5 +108,6 @@ INLINE floats minimum(floats a, floats b) { return (floats)((words)lesser_of(a, 
 
 /* KILN_OP_QUANTIZE to an integer. The bounds are those of its type, less the zero point. */
 INLINE words quantized(floats x, floats lowest, floats highest, words zero_point) {
-  return (nearest(lesser_of(highest, greater_of(lowest, x))) + zero_point) & ~is_nan(x);
+  return (words)((unsigned_words)nearest(lesser_of(highest, greater_of(lowest, x))) + (unsigned_words)zero_point) &
+         ~is_nan(x);
 }
