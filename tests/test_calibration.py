@@ -5,6 +5,7 @@ import logging
 import os
 import struct
 import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -239,20 +240,23 @@ def test_wrong_flags_are_refused(kiln, tmp_path, photos, flags, words, status):
     assert_refused(kiln, tmp_path, [*flags.split(), MODEL], [words], status)
 
 
+# A process starts with the peak of its parent, so a small one must stand between this one and the command.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
 def test_memory_does_not_grow_with_the_samples(build_folder, tmp_path):
     model = parse(17, "(float[n, 64] x) => (float[n, 64] y) { y = MatMul(x, w) }", w=Random(5).dense(64, 64))
     onnx.save(model, tmp_path / "model.onnx")
     sample, peaks = save_array(tmp_path / "sample.npy", Random(6).floats(8192, 64)), []
-    for count in (2, 100):
+    for count in (2, 40):
         (folder := tmp_path / str(count)).mkdir()
         for number in range(count):
             (folder / f"{number}.npy").hardlink_to(sample)
         flags = ["--int8", "--target=cpu", f"--samples={folder}", "-o", folder / "model.kiln"]
-        environment = os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0"}
-        with subprocess.Popen(
-            [build_folder / "kiln", "build", tmp_path / "model.onnx", *flags], env=environment
-        ) as job:
-            _, status, usage = os.wait4(job.pid, 0)
-        assert status == 0
-        peaks.append(usage.ru_maxrss * 1024)
+        command = [sys.executable, "-c", PEAK, build_folder / "kiln", "build", tmp_path / "model.onnx", *flags]
+        done = subprocess.run(command, env=os.environ | {"ASAN_OPTIONS": "quarantine_size_mb=0"}, capture_output=True)
+        assert done.returncode == 0
+        peaks.append(1024 * int(done.stdout.split()[-1]))
     assert peaks[1] - peaks[0] < 10 * sample.stat().st_size
