@@ -13,6 +13,8 @@ BUILD_FOLDER = Path(os.environ.get("KILN_BUILD_DIR", Path(__file__).parents[1] /
 sys.path.insert(0, str(BUILD_FOLDER / "python"))
 # Tests neither use the user's cache of kernels nor fill it.
 os.environ.setdefault("KILN_CACHE_DIR", "")
+# ONNX Runtime would report to its makers from every test process.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("support")
 
 
