@@ -4,7 +4,7 @@
 #include "flags.h"
 
 extern const command_spec build_command, run_command, bench_command, inspect_command, verify_command, calibrate_command,
-    refit_command, partition_command, completion_command, manual_command;
+    refit_command, partition_command, serve_command, completion_command, manual_command;
 
 extern const command_spec *const commands[];
 extern const int command_count;

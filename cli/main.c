@@ -8,9 +8,9 @@
 #include "text.h"
 #include "trtexec/trtexec.h"
 
-const command_spec *const commands[] = {&build_command,   &run_command,        &bench_command, &inspect_command,
-                                        &verify_command,  &calibrate_command,  &refit_command, &partition_command,
-                                        &trtexec_command, &completion_command, &manual_command};
+const command_spec *const commands[] = {&build_command,  &run_command,       &bench_command,      &inspect_command,
+                                        &verify_command, &calibrate_command, &refit_command,      &partition_command,
+                                        &serve_command,  &trtexec_command,   &completion_command, &manual_command};
 const int command_count = COUNT_OF(commands);
 
 typedef struct {

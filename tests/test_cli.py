@@ -16,7 +16,7 @@ from cli_support import DIGITS, QUICK, difference_model, first_output, identity_
 
 ROOT = DIGITS.parents[1]
 MODEL = DIGITS / "digits.onnx"
-COMMANDS = ["build", "run", "bench", "inspect", "verify", "calibrate", "refit", "partition"]
+COMMANDS = ["build", "run", "bench", "inspect", "verify", "calibrate", "refit", "partition", "serve"]
 
 
 def input_shapes(kiln, *arguments):
@@ -42,7 +42,7 @@ def test_the_manual_and_the_help_have_the_same_flags(kiln):
     helps = "".join(kiln(command, "--help").stdout for command in COMMANDS)
     listed = set(re.findall(r"^  (?:-\w, )?(--\w+)", helps, re.MULTILINE))
     manual = (ROOT / "docs" / "cli.md").read_text().partition("## Coming from trtexec")[0]
-    manual += (ROOT / "docs" / "verify.md").read_text() + (ROOT / "docs" / "partition.md").read_text()
+    manual += "".join((ROOT / "docs" / page).read_text() for page in ["verify.md", "partition.md", "hosts/ray.md"])
     assert set(re.findall(r"--[a-z]\w+", manual)) == listed | {"--version"}
 
 
