@@ -69,6 +69,8 @@ if(KILN_BUILD_PYTHON)
   add_subdirectory(python)
 endif()
 
+add_subdirectory(hosts/onnxruntime)
+
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)

@@ -2,6 +2,7 @@
 # make demo [MODEL=FILE] build an engine for the example model or for yours, then run and time it
 # make test              the C tests and the Python tests; those that need a GPU are skipped without one
 # make test-hosts        the tests inside other frameworks, which it installs; HOSTS="torch ray" picks some
+# make onnxruntime       the provider for ONNX Runtime, whose headers it fetches from conda-forge
 # make install           the command, the libraries, the headers and the man page, under PREFIX
 #
 # CMake does the building. ./setup.sh installs what it needs.
@@ -17,7 +18,7 @@ KILN = $(BUILD)/kiln
 CONFIGURE = cmake -S . -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) --parallel $(JOBS)
 
-.PHONY: all demo test test-build test-c test-python test-hosts install clean
+.PHONY: all demo onnxruntime test test-build test-c test-python test-hosts install clean
 .NOTPARALLEL:
 
 all:
@@ -35,6 +36,11 @@ else
 endif
 	$(KILN) bench $(BUILD)/demo.kiln --duration=1
 
+onnxruntime:
+	@[ -n "$$ONNXRUNTIME_ROOT" ] || hosts/onnxruntime/fetch-headers $(BUILD)/onnxruntime
+	@$(CONFIGURE) >/dev/null
+	@$(COMPILE) --target kiln_onnxruntime
+
 test: test-c test-python
 
 test-build:
@@ -48,7 +54,7 @@ test-c: test-build
 test-python: test-build
 	KILN_BUILD_DIR=$(abspath $(BUILD)) $(PYTHON) -m pytest --numprocesses=$(JOBS) --maxprocesses=8
 
-test-hosts: test-build
+test-hosts: test-build $(if $(HOSTS),$(filter onnxruntime,$(HOSTS)),onnxruntime)
 	KILN_BUILD_DIR=$(abspath $(BUILD)) PYTHON=$(PYTHON) tests/hosts/run $(HOSTS)
 
 install: all

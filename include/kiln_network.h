@@ -51,8 +51,9 @@ KILN_API int kiln_network_count(const kiln_network *network, kiln_network_list l
 /* NULL past the last index. A node without a name goes by that of its first output, here and in layer rules. */
 KILN_API const char *kiln_network_name(const kiln_network *network, kiln_network_list list, int index);
 
-/* Declares input number `index` anew, or a further one if `index` is their count. A dynamic axis is -1. `axis_names` is
- * NULL, or has a name or NULL for each axis. Nodes that read the input's earlier name are not changed. */
+/* Declares input number `index` anew, or a further one if `index` is their count. A dynamic axis is -1, as is an open
+ * rank. `axis_names` is NULL, or has a name or NULL for each axis. Nodes that read the input's earlier name are not
+ * changed. */
 KILN_API kiln_status kiln_network_set_input(kiln_network *network, int index, const char *name, kiln_dtype dtype,
                                             int rank, const int64_t *shape, const char *const *axis_names);
 /* The input as it is declared. `out_axis_names` may be NULL; an axis without a name has "". */

@@ -26,11 +26,11 @@ static const char *tensor_name(kiln_network *network, const char *name) {
   return kiln_network_string(network, name);
 }
 
-/* `least` is -1 where an axis may be dynamic. */
+/* `least` is -1 where an axis may be dynamic, and the rank open. */
 static void check_type(kiln_network *network, const char *label, const kiln_tensor *type, int least) {
   if (!kiln_dtype_name(type->dtype))
     kiln_raise(KILN_INVALID_ARGUMENT, "%s was given type %d; use a kiln_dtype", label, type->dtype);
-  if (type->rank < 0 || type->rank > KILN_MAX_RANK || (type->rank && !type->shape))
+  if (type->rank < least || type->rank > KILN_MAX_RANK || (type->rank > 0 && !type->shape))
     kiln_raise(KILN_INVALID_ARGUMENT, "%s was given rank %d; give a shape of 0 to %d axes", label, type->rank,
                KILN_MAX_RANK);
   for (int i = 0; i < type->rank; i++)
