@@ -26,6 +26,7 @@ typedef struct {
   kiln_array weights;
   const kiln_cpu_winograd *winograd; /* or NULL, for the direct method */
   int64_t segments, steps, column_bytes, element_bytes;
+  int64_t rows_ahead;
   void *zeros;
   kiln_cpu_tiling tiling;
   const kiln_cpu_sweep *epilogue;
@@ -223,6 +224,7 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
                               .depth = call->steps,
                               .table = table,
                               .table_pitch = tile.rows,
+                              .rows_ahead = call->rows_ahead,
                               .panels = panels,
                               .column_bytes = call->column_bytes,
                               .out = (float *)(scratch + call->sums_at),
@@ -262,6 +264,9 @@ static size_t bind_directly(kiln_arena *arena, const kiln_device *device, conv_c
   call->segments = segment_count(group, &call->weights);
   call->steps = kiln_cpu_steps(&call->format, elements);
   call->column_bytes = kiln_cpu_column_bytes(&call->format, call->segments, elements);
+  if (!joins_taps(group, &call->weights) &&
+      kiln_cpu_is_uncached((double)window->images * (double)window->height.inputs * (double)window->height.pitch))
+    call->rows_ahead = KILN_ROWS_AHEAD * window->width.stride * window->width.pitch;
   call->zeros = KILN_NEW(arena, float, call->steps);
   kiln_cpu_stage_zeros(&call->format, call->zeros, elements);
   call->tiling = kiln_cpu_tiling_choose(device, groups, call->epilogue->rows, call->weights.dims[0] / groups,

@@ -56,6 +56,10 @@ int64_t kiln_cpu_extent(const kiln_array *array, int first, int end);
 /* The offset of position number `index` among the first `axes` axes, counted in row-major order. */
 int64_t kiln_cpu_offset(const kiln_array *array, int axes, int64_t index);
 
+/* Whether a tensor is too large to be found in a cache. Loops that read or write it in short runs then fetch it ahead;
+ * for a smaller one, that would cost 2% on a Zen 5. */
+static inline bool kiln_cpu_is_uncached(double bytes) { return bytes > 8 << 20; }
+
 /* Reports an index out of range. Any thread may call it. */
 static inline void kiln_cpu_fault(const kiln_cpu_launch *launch) {
   __atomic_store_n(launch->queue->fault, launch->call->fault_code, __ATOMIC_RELAXED);

@@ -69,7 +69,8 @@ typedef enum {
   KILN_LINK_LOAD_UINT8,
   KILN_LINK_STORE,
   KILN_LINK_STORE_BYTES,
-  KILN_LINK_KEEP, /* in a temporary */
+  KILN_LINK_PREFETCH, /* the second piece below */
+  KILN_LINK_KEEP,     /* in a temporary */
   /* There is none. */
   KILN_LINK_TO_FLOAT,
   KILN_LINK_QUANTIZE,
@@ -112,6 +113,7 @@ typedef struct {
   int64_t table_pitch, first;
   const char *panel;
   const char *next_panel; /* fetched from memory meanwhile */
+  int64_t rows_ahead;     /* and so is what lies that many bytes after each row, unless it is 0 */
   const float *addend;    /* or NULL */
   float *out;
   int64_t addend_pitch, out_pitch;

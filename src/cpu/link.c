@@ -220,4 +220,9 @@ void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   }
   for (int i = 0; i < program->step_count; i++)
     if (!is_direct(&l, i)) link_step(&l, i);
+  for (int i = 0; !sweep->aided && program->group->anchor && i < program->step_count; i++) {
+    int64_t row_bytes = sweep->axes[sweep->split - 1].strides[i] * l.steps[i].stored_bytes;
+    if (l.values[i].by_column && kiln_cpu_is_uncached((double)sweep->rows * (double)row_bytes))
+      emit(&l, KILN_LINK_PREFETCH, i);
+  }
 }

@@ -17,6 +17,7 @@ typedef struct {
   kiln_array
       packed; /* the leading axes of the second factor, with the strides in bytes that they have once it is packed */
   bool unpacked;
+  int64_t rows_ahead;
   kiln_cpu_tiling tiling;
   const kiln_cpu_sweep *epilogue;
   size_t table_at, staged_at, sums_at, scratch_bytes, panels_at;
@@ -65,6 +66,7 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
                               .segments = 1,
                               .depth = steps,
                               .table = table,
+                              .rows_ahead = call->rows_ahead,
                               .panels = panels + kiln_cpu_offset(&call->packed, call->packed.rank, tile.matrix) +
                                         tile.first_column * column_bytes,
                               .column_bytes = column_bytes,
@@ -122,6 +124,10 @@ static void bind(kiln_arena *arena, const kiln_device *device, const int64_t *si
   while (call->packed.rank && distinct.dims[call->packed.rank - 1] == 1) call->packed.rank--;
   int64_t matrices = kiln_cpu_extent(&call->first, 0, call->packed.rank),
           rows = kiln_cpu_extent(&call->first, call->packed.rank, rank - 1);
+  int64_t row_bytes = call->first.strides[rank - 2] * (int64_t)kiln_dtype_bytes(call->first.dtype);
+  if (kiln_cpu_is_uncached((double)(matrices * rows) * (double)row_bytes) &&
+      kiln_cpu_reads_in_place(&call->format, depth))
+    call->rows_ahead = KILN_ROWS_AHEAD * row_bytes;
   const int64_t *strides = call->second.strides + call->second.rank - 2;
   call->unpacked = !out->kernel->packed_accesses && rows <= KILN_UNPACKED_ROWS && call->format.given == KILN_FLOAT32 &&
                    (strides[0] == 1 || strides[1] == 1);

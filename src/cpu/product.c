@@ -34,6 +34,7 @@ static void multiply_pass(const kiln_cpu_format *format, const kiln_cpu_product 
     if (product->accumulate || step > 0) pass.addend = pass.out, pass.addend_pitch = pass.out_pitch;
     else if (format->flipped) pass.addend = (const float *)panel_at(format, product, column, steps);
     pass.panel = pass.next_panel;
+    pass.rows_ahead = column ? 0 : product->rows_ahead;
     if (column + pass.columns < product->columns)
       pass.next_panel = panel_at(format, product, column + pass.columns, step);
     else if (next_step < steps) pass.next_panel = panel_at(format, product, 0, next_step);

@@ -50,7 +50,7 @@ void kiln_cpu_pack_matrix(const kiln_isa *isa, float *to, kiln_matrix from, int6
 typedef struct {
   int64_t rows, columns, segments, depth;
   const void *const *table;
-  int64_t table_pitch;
+  int64_t table_pitch, rows_ahead; /* see kiln_panel_product */
   const char *panels;
   int64_t column_bytes, first_step;
   float *out; /* with room for whole vectors in each row */
@@ -61,6 +61,9 @@ typedef struct {
 
 /* So few rows do not repay packing a second factor that is not constant. They go through isa->multiply_row. */
 enum { KILN_UNPACKED_ROWS = 3 };
+
+/* How far ahead a first factor is fetched, if it is not cached. */
+enum { KILN_ROWS_AHEAD = 16 };
 
 /* Points to `count` rows of a stack of matrices, numbered through all of them. */
 void kiln_cpu_point_to_rows(const void **table, const kiln_array *array, const char *data, int64_t first,

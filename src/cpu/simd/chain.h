@@ -89,6 +89,15 @@ INLINE void store_piece(const floats *held, kiln_link_kind kind, const kiln_plac
   }
 }
 
+INLINE void prefetch_below(const kiln_place *place, piece p) {
+  p.row += 2 * p.rows;
+  const char *at = corner_of(place, p);
+  for (int64_t r = 0; r < p.rows; r++, at += place->row_bytes) {
+    UNROLLED for (int v = 0; v < p.vectors; v += (LINE_BYTES + sizeof(floats) - 1) / sizeof(floats))
+        __builtin_prefetch(at + v * LANES * place->column_bytes, 0, 2);
+  }
+}
+
 static void call_function(const kiln_chain *chain, const kiln_link *link, int64_t count) {
   kiln_block block = {1, count, corner_of(&chain->places[link->place], (piece){0})};
   for (int k = 0; k < 3; k++)
@@ -117,6 +126,7 @@ INLINE void follow_piece(const kiln_chain *chain, piece p) {
       LINK_WITH_FORMS(KILN_LINK_ADD_WORDS);
     case KILN_LINK_AT_LEAST: link_number(held, KILN_LINK_AT_LEAST, place, p); break;
     case KILN_LINK_AT_MOST: link_number(held, KILN_LINK_AT_MOST, place, p); break;
+    case KILN_LINK_PREFETCH: prefetch_below(place, p); break;
     case KILN_LINK_GATHER: gather_piece(held, place, p); break;
     case KILN_LINK_LOAD_INT8: link_operand(held, KILN_LINK_LOAD_INT8, KILN_FORM_MATRIX, place, p); break;
     case KILN_LINK_LOAD_UINT8: link_operand(held, KILN_LINK_LOAD_UINT8, KILN_FORM_MATRIX, place, p); break;

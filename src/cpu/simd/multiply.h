@@ -9,7 +9,7 @@ typedef enum { FLOATS, PAIRS, QUADS } step_kind;
 
 enum {
   STEPS_PER_ROUND = 4,
-  LINE_BYTES = 64,
+  AHEAD_STEPS = 256, /* of a row that is fetched ahead. The hardware follows a longer one by itself. */
   /* Enough to fetch a panel in the course of four tiles. */
   LINES_PER_ROUND = (PANEL_VECTORS * sizeof(floats) + LINE_BYTES - 1) / LINE_BYTES,
   /* Of a tile that is one vector wide. Six sums would wait for each other. */
@@ -53,6 +53,10 @@ INLINE void multiply_tile(step_kind kind, const kiln_panel_product *product, int
     const loose_word *rows[NARROW_TILE_ROWS];
     UNROLLED for (int r = 0; r < height; r++) rows[r] = table[r];
     int64_t k = product->first;
+    for (int64_t at = k; product->rows_ahead && at < KILN_MIN(end, k + AHEAD_STEPS); at += LINE_BYTES / sizeof(float)) {
+      UNROLLED for (int r = 0; r < height; r++)
+          __builtin_prefetch((const char *)(rows[r] + at) + product->rows_ahead, 0, 2);
+    }
     for (; k <= end - STEPS_PER_ROUND; k += STEPS_PER_ROUND, ahead->at += ahead->step) {
       UNROLLED for (uintptr_t line = 0; line < LINES_PER_ROUND * (uintptr_t)vectors / PANEL_VECTORS; line++)
           __builtin_prefetch((const void *)(ahead->at + line * LINE_BYTES), 0, 2); // NOLINT(performance-no-int-to-ptr)

@@ -16,6 +16,8 @@
 #define UNROLLED _Pragma("GCC unroll 24")
 #endif
 
+enum { LINE_BYTES = 64 }; /* of the cache */
+
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t words __attribute__((vector_size(4 * LANES))); /* A comparison gives a mask: words of 0 or -1. */
 typedef uint32_t unsigned_words __attribute__((vector_size(4 * LANES)));
