@@ -14,10 +14,6 @@
 #define LONGEST_SHORT_STEP_MS 0.008
 #define MOST_WHOLE_MS 3.0
 #define BATCH_MS 0.7
-/* Steps this long run into the GPU's power limit, which turns of a few milliseconds do not show. There the first
- * candidate, which moves about the least data, stays unless another is clearly quicker. */
-#define LEAST_HOT_MS 0.12
-#define HOT_MARGIN 1.02
 /* A candidate must agree this well with the first, in relative L2. 16-bit results may differ in their last place. */
 #define TOLERANCE 1e-2
 
@@ -243,13 +239,12 @@ static void run_heat(tuner *t, const heat *h) {
   kiln_arena_destroy(scratch);
 
   int best = 0;
-  double margin = !whole && count && ms[0] > LEAST_HOT_MS ? HOT_MARGIN : 1;
   for (int i = 0; i < count; i++) {
     const kiln_kernel *kernel = h->kernels[(ptrdiff_t)entrants[i] * h->calls.count];
     kiln_log(t->shop.reporter, KILN_LOG_VERBOSE, "tuning step %d (%d alike), %s %s: %.2f us, estimated %.0f",
              t->calls[index].fault_code, h->calls.count, kernel->tactic->name, kernel->detail ? kernel->detail : "",
              1e3 * ms[i], contest->candidates.at[entrants[i]].cost);
-    if (ms[i] * margin < ms[0] && ms[i] < ms[best]) best = i;
+    if (ms[i] < ms[best]) best = i;
   }
   if (count > 0 && entrants[best] != contest->winner && is_right(t, h, entrants[best]))
     contest->winner = entrants[best];
