@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorkiln
+from qdq import groups_of
 from support import parse
 from test_cuda_tactics import LARGE
 from test_kernels import CASES
@@ -81,7 +82,7 @@ def operations(name):
     case = LARGE[name]
     dims = {axis: (sizes[0],) * 3 for axis, sizes in case.sizes.items()}
     engine = compile_for(90, case.model(), precision="fp16", dims=dims)
-    return [group["operation"].split("+")[0] for group in json.loads(engine.describe("json"))["groups"]]
+    return [group["operation"].split("+")[0] for group in groups_of(engine)]
 
 
 @pytest.mark.parametrize(

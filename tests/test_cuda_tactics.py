@@ -60,7 +60,7 @@ def rotary():
         " c = Concat<axis=-1>(m, a) r = Reshape(c, whole) u = Mul(n, cos) v = Mul(r, sin) y = Add(u, v)",
         {"x": (2, "S", 6, 64), "cos": ("S", 1, 64), "sin": ("S", 1, 64)},
         {"gain": scaled(64, fan_in=1), "pairs": i64([2, -1, 6, 32, 2]), "whole": i64([2, -1, 6, 64])},
-        {"S": (900, 5)},
+        {"S": (6000, 5)},
     )
 
 
@@ -85,6 +85,15 @@ def stem(taps, stride):
     )
 
 
+def many_norms():
+    return Case(
+        "n = LayerNormalization(x, gain, shift) y = MatMul(n, w)",
+        {"x": ("M", 264)},
+        {"gain": scaled(264, fan_in=1), "shift": scaled(264, fan_in=1), "w": scaled(264, 8, fan_in=264)},
+        {"M": (9001, 3)},
+    )
+
+
 def siblings():
     """The second has no bias, and the third no activation, so only the first two merge."""
     weights = {name: scaled(filters, 32, 3, 3, fan_in=288) for name, filters in (("u", 32), ("v", 48), ("w", 16))}
@@ -103,14 +112,23 @@ def siblings():
 
 
 def deformable():
-    """Three levels of one tensor are sampled at 2, 3 and 2 points, some of which lie outside."""
+    """Four heads become part of the batch. Three levels of one tensor are sampled, also outside their edges."""
     levels = " ".join(f"m{i} = Reshape(v{i}, shape{i}) s{i} = GridSample(m{i}, g{i})" for i in range(3))
     shapes = {f"shape{i}": i64([-1, 16, height, width]) for i, (height, width) in enumerate([(8, 12), (4, 6), (2, 3)])}
     return Case(
-        f"v0, v1, v2 = Split<axis=2>(x, pixels) g0, g1, g2 = Split<axis=2>(grid, points) {levels}"
+        "t = Transpose<perm=[0,2,3,1]>(x) v = Reshape(t, merged) grid = Reshape(g, each) shares = Reshape(s, one)"
+        f" v0, v1, v2 = Split<axis=2>(v, pixels) g0, g1, g2 = Split<axis=2>(grid, points) {levels}"
         " c = Concat<axis=3>(s0, s1, s2) p = Mul(c, shares) y = ReduceSum<keepdims=0>(p, last)",
-        {"x": ("N", 16, 126), "grid": ("N", 50, 7, 2), "shares": ("N", 1, 50, 7)},
-        {**shapes, "pixels": i64([96, 24, 6]), "points": i64([2, 3, 2]), "last": i64([3])},
+        {"x": ("N", 126, 4, 16), "g": ("N", 4, 50, 7, 2), "s": ("N", 4, 50, 7)},
+        {
+            **shapes,
+            "merged": i64([-1, 16, 126]),
+            "each": i64([-1, 50, 7, 2]),
+            "one": i64([-1, 1, 50, 7]),
+            "pixels": i64([96, 24, 6]),
+            "points": i64([2, 3, 2]),
+            "last": i64([3]),
+        },
         {"N": (24, 3)},
     )
 
@@ -124,6 +142,7 @@ LARGE = {
     "attention-128": attention(530, 128, biased=False),
     "rotary": rotary(),
     "rotary-halves": rotary_halves(),
+    "many-norms": many_norms(),
     "siblings": siblings(),
     "deformable": deformable(),
     "stem-7": stem(7, 2),

@@ -30,12 +30,27 @@ static const kiln_access *leading_load(const kiln_group *group) {
   return NULL;
 }
 
+/* Without such a load, neighbours are those that lie side by side in a table that is sampled. */
+static kiln_axes memory_order(const kiln_group *group) {
+  const kiln_shape *domain = &group->prologue.domain;
+  const kiln_access *load = leading_load(group);
+  if (load) return kiln_layout_order(domain, &load->layout);
+  int innermost = domain->rank - 1;
+  KILN_EACH(instruction, group->prologue.code) {
+    for (int i = 0; instruction->action == KILN_DO_TAKE && i < domain->rank; i++)
+      if (kiln_size_is(group->accesses.at[instruction->access].layout.strides[instruction->operand_count + i], 1))
+        innermost = i;
+  }
+  kiln_axes order = {.count = domain->rank};
+  for (int i = 0; i < order.count; i++) order.at[i] = i == order.count - 1 ? innermost : i + (i >= innermost);
+  return order;
+}
+
 static row_axes find_axes(const kiln_group *group) {
   const kiln_value *anchor = group->anchor;
   const kiln_shape *domain = &group->prologue.domain;
   kiln_axis_set reduced = anchor->primitive == KILN_NORM ? anchor->as.norm.axes : anchor->as.reduce.axes;
-  const kiln_access *load = leading_load(group);
-  kiln_axes order = load ? kiln_layout_order(domain, &load->layout) : kiln_axes_between(0, domain->rank);
+  kiln_axes order = memory_order(group);
   row_axes axes = {0};
   for (int i = 0; i < order.count; i++) {
     bool is_reduced = kiln_axis_in(reduced, order.at[i]);
@@ -46,14 +61,12 @@ static row_axes find_axes(const kiln_group *group) {
   return axes;
 }
 
-static int widest_vector(const kiln_group *group, const row_axes *axes) {
+static int widest_vector(const kiln_group *group, const row_axes *axes, int wanted) {
   kiln_axes along = axes->across ? axes->rows : axes->positions;
   kiln_size count = kiln_size_of(1);
   for (int i = 0; i < along.count; i++) count = kiln_size_mul(count, group->prologue.domain.dims[along.at[i]]);
-  int vector = kiln_widest_vector(group, &group->prologue, along,
-                                  kiln_size_divisible(count, 4)   ? 4
-                                  : kiln_size_divisible(count, 2) ? 2
-                                                                  : 1);
+  while (!kiln_size_divisible(count, wanted)) wanted /= 2;
+  int vector = kiln_widest_vector(group, &group->prologue, along, wanted);
   return group->anchor->primitive == KILN_REDUCE && !axes->across
              ? vector
              : kiln_widest_vector(group, &group->epilogue, along, vector);
@@ -64,7 +77,7 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
   if (!anchor || anchor->primitive < KILN_REDUCE || anchor->primitive > KILN_NORM) return;
   const kiln_group *group = kiln_as_fused(shop->arena, problem->group);
   row_axes axes = find_axes(group);
-  int vector = widest_vector(group, &axes);
+  int vector = widest_vector(group, &axes, 4);
   int64_t teams = kiln_extent(&group->prologue.domain, axes.rows, problem->likely) / (axes.across ? vector : 1);
   int64_t vectors = kiln_extent(&group->prologue.domain, axes.positions, problem->likely) / (axes.across ? 1 : vector);
   int64_t sms = kiln_gpu(shop->device)->multiprocessors;
@@ -76,14 +89,21 @@ static void propose(kiln_workshop *shop, const kiln_problem *problem, kiln_candi
   /* A length that only a run can tell may be long. */
   for (int i = 0; i < axes.positions.count; i++)
     if (!kiln_size_is_constant(group->prologue.domain.dims[axes.positions.at[i]])) lanes = KILN_MAX(lanes, 32);
-  /* Asking for the epilogue's inputs at the start saves latency. Among many rows, it only costs registers. */
+  /* Asking for the epilogue's inputs at the start saves latency. Among many rows it only costs registers, and longer
+   * vectors keep more bytes on their way. */
   bool many = anchor->primitive != KILN_REDUCE && teams * lanes > sms * 2048;
-  int choices[] = {lanes, lanes / 2, lanes * 2};
-  for (int late = many; late >= 0; late--) {
-    for (int i = 0; i < KILN_COUNT(choices); i++) {
+  int longer = many && !axes.across && lanes > 1 ? widest_vector(group, &axes, 8) : vector;
+  const struct {
+    bool applies, late;
+    int vector, lanes;
+  } forms[] = {{many, true, vector, lanes}, {longer > vector, true, longer, lanes / 2}, {true, false, vector, lanes}};
+  for (int form = 0; form < KILN_COUNT(forms); form++) {
+    int choices[] = {forms[form].lanes, forms[form].lanes / 2, forms[form].lanes * 2};
+    for (int i = 0; i < KILN_COUNT(choices) && forms[form].applies; i++) {
       int threads = KILN_MAX(choices[i] * least_teams, teams * choices[i] < sms * 256 ? 64 : 128);
       if (choices[i] && threads <= 1024 && (!i || choices[i] <= vectors))
-        kiln_cuda_propose(shop, &kiln_cuda_rows, (kiln_config){{vector, choices[i], threads, late}}, candidates);
+        kiln_cuda_propose(shop, &kiln_cuda_rows,
+                          (kiln_config){{forms[form].vector, choices[i], threads, forms[form].late}}, candidates);
     }
   }
 }
@@ -107,8 +127,8 @@ static kiln_kernel *prepare(kiln_workshop *shop, const kiln_problem *problem, co
   kernel->domain = group->prologue.domain;
   kernel->rows = axes.rows;
   kernel->rows_per_block = config->at[THREADS] / config->at[LANES] * (axes.across ? config->at[VECTOR] : 1);
-  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d lanes%s%s", config->at[LANES], axes.across ? " across" : "",
-                                          config->at[FETCHES_LATE] ? ", streaming" : "");
+  kernel->base.base.detail = kiln_sprintf(shop->arena, "%d lanes of %d%s%s", config->at[LANES], config->at[VECTOR],
+                                          axes.across ? " across" : "", config->at[FETCHES_LATE] ? ", streaming" : "");
 
   kiln_source *source = kiln_source_begin(shop, group, &kernel->base);
   kiln_define(source, "ROW_COUNT", kiln_source_product(source, &kernel->domain, axes.rows));

@@ -136,26 +136,3 @@ kiln_value *kiln_zip(int count, kiln_value *const *x, int axis) {
   kiln_arena_destroy(scratch);
   return joined;
 }
-
-/* ---- Deformable attention samples each level of a pyramid, joins the samples, and sums them with weights. Zipped, the
- * sampling fuses into the sum. */
-
-static bool samples(const kiln_value *x) {
-  enum { DEEPEST = 8 };
-  for (int i = 0; i < DEEPEST && x->primitive == KILN_MAP; i++) x = x->inputs[0];
-  return x->primitive == KILN_TAKE;
-}
-
-static bool is_joined_samples(const kiln_value *x) {
-  return x->primitive == KILN_CONCAT && x->uses == 1 && x->input_count <= KILN_MOST_ZIPPED && samples(x->inputs[0]);
-}
-
-static kiln_value *sum_all_levels(kiln_value *sum, const kiln_pass_options *options) {
-  kiln_value *levels, *weights;
-  if (!options->gpu || !kiln_match_either(sum->inputs[0], KILN_OP_MUL, is_joined_samples, &levels, &weights))
-    return NULL;
-  kiln_value *joined = kiln_zip(levels->input_count, levels->inputs, levels->as.axis);
-  return joined ? kiln_remake(sum->graph, sum, (kiln_value *[]){kiln_mul(joined, weights)}) : NULL;
-}
-
-const kiln_rule kiln_sampling_rules[] = {{"sum-all-levels", KILN_REDUCE, sum_all_levels}, {0}};
