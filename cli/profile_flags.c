@@ -5,7 +5,7 @@
 #include "text.h"
 #include "values.h"
 
-#define STRATEGIES "range|optimal|range+optimal|implicitBatch"
+#define STRATEGIES "range|optimal|range+optimal|implicitBatch|open"
 enum { MOST_PROFILES = 1024 };
 
 const flag_group shape_flags = {

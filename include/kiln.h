@@ -188,10 +188,11 @@ KILN_API kiln_status kiln_options_set_example(kiln_options *options, int example
                                               const int64_t *shape);
 
 typedef enum {
-  KILN_STRATEGY_RANGE = 0,         /* one profile that spans the examples; the default */
-  KILN_STRATEGY_OPTIMAL = 1,       /* one exact profile for each example */
-  KILN_STRATEGY_RANGE_OPTIMAL = 2, /* both */
-  KILN_STRATEGY_IMPLICIT_BATCH = 3 /* one profile for each example, whose batch may go down to 1 */
+  KILN_STRATEGY_RANGE = 0,          /* one profile that spans the examples; the default */
+  KILN_STRATEGY_OPTIMAL = 1,        /* one exact profile for each example */
+  KILN_STRATEGY_RANGE_OPTIMAL = 2,  /* both */
+  KILN_STRATEGY_IMPLICIT_BATCH = 3, /* one profile for each example, whose batch may go down to 1 */
+  KILN_STRATEGY_OPEN = 4 /* no profile, so every valid shape is accepted; the one example is the default shape */
 } kiln_strategy;
 
 KILN_API kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strategy);

@@ -346,6 +346,15 @@ def test_implicit_batch_leaves_a_fixed_axis():
     assert engine.profiles == [{"x": ((3, 5),) * 3}]
 
 
+def test_the_open_strategy_prepares_for_its_example_and_bounds_nothing(kiln, tmp_path):
+    engine = build(plain(), examples=[{"x": (3, 5)}], strategy="open")
+    assert engine.profiles == [] and next(iter(engine.run(feed(x=(9, 70))).values())).shape == (9, 70)
+    engine.save(tmp_path / "open.kiln")
+    assert "3x5" in kiln("run", tmp_path / "open.kiln", "--random").stdout
+    assert "give one example" in refusal(build, plain(), examples=[{"x": (3, 5)}, {"x": (4, 5)}], strategy="open")
+    assert "no profile" in refusal(build, plain(), shapes={"x": (3, 5)}, strategy="open")
+
+
 def test_an_invalid_example_is_refused():
     message = refusal(build, patches(), examples=[{"x": (1, 12)}, {"x": (1, 25)}])
     assert "example 1 is invalid" in message

@@ -159,7 +159,7 @@ kiln_status kiln_options_set_engine_cache(kiln_options *options, const char *fol
 
 kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strategy) {
   if (!options) return null_argument(__func__);
-  if ((unsigned)strategy > KILN_STRATEGY_IMPLICIT_BATCH)
+  if ((unsigned)strategy > KILN_STRATEGY_OPEN)
     return kiln_fail(KILN_INVALID_ARGUMENT, "there is no profile strategy %d; use a kiln_strategy", (int)strategy);
   options->recipe.strategy = strategy;
   return KILN_OK;

@@ -141,6 +141,15 @@ static void add_example_profiles(const kiln_subject *subject, const kiln_recipe 
     KILN_PUSH(subject->arena, *profiles, spanning(subject, &examples));
 }
 
+/* NULL if there is none. */
+static const kiln_ranges *open_example(const kiln_subject *subject, const kiln_recipe *recipe, int profile_count) {
+  ranges_list examples = distinct_examples(subject, recipe);
+  if (profile_count || examples.count > 1)
+    kiln_raise(KILN_INVALID_ARGUMENT,
+               "the open strategy prepares for one shape and bounds none; give one example and no profile");
+  return examples.count ? examples.at : NULL;
+}
+
 /* ---- The result */
 
 static kiln_tensor shape_input_tensor(kiln_arena *arena, const kiln_port *port, const kiln_input_range *range,
@@ -178,7 +187,10 @@ kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, 
   kiln_subject subject = {scratch, model, roles, graph ? &solver : NULL, recipe};
   ranges_list all = {0};
   add_given_profiles(&subject, recipe, &all);
-  add_example_profiles(&subject, recipe, &all);
+  const kiln_ranges *first = NULL;
+  if (recipe->strategy == KILN_STRATEGY_OPEN) first = open_example(&subject, recipe, all.count);
+  else add_example_profiles(&subject, recipe, &all);
+  if (all.count) first = all.at;
 
   kiln_profiles profiles = {0};
   KILN_EACH(ranges, all) {
@@ -188,9 +200,9 @@ kiln_profiles kiln_profiles_resolve(kiln_arena *arena, const kiln_model *model, 
       profile.corners[bound] = corner_tensors(arena, model, ranges, bound);
     KILN_PUSH(arena, profiles.list, profile);
   }
-  if (all.count) {
-    profiles.usual = corner_tensors(arena, model, &all.at[0], KILN_BOUND_OPT);
-    profiles.usual_is_valid = kiln_ranges_corner_is_valid(&subject, &all.at[0], KILN_BOUND_OPT);
+  if (first) {
+    profiles.usual = corner_tensors(arena, model, first, KILN_BOUND_OPT);
+    profiles.usual_is_valid = kiln_ranges_corner_is_valid(&subject, first, KILN_BOUND_OPT);
   } else {
     kiln_ranges usual = kiln_ranges_create(&subject, "the default shape", false);
     profiles.usual_is_valid = kiln_ranges_default(&subject, &usual);

@@ -183,6 +183,27 @@ def test_dynamic_sizes_share_a_graph_however_large(target):
     assert compiled.engine_counts == [1, 1]
 
 
+def test_dynamic_sizes_that_not_every_value_fits(target):
+    layers = nn.Conv2d(3, 4, 5), nn.InstanceNorm2d(4), nn.MaxPool2d(2), nn.Flatten(2), nn.Conv1d(4, 4, 3), nn.GLU(1)
+    compiled = Compiled(nn.Sequential(*layers).to(target).eval(), dynamic=True)
+    for shape in [(2, 3, 12, 14), (5, 3, 31, 10)]:
+        compiled.check(torch.randn(shape, device=target))
+    assert compiled.engine_counts == [1]
+
+
+def test_assignment_to_slices(target):
+    def shifted(x):
+        y = torch.zeros_like(x)
+        y[:, 1::2] = x[:, :-1:2]
+        y[-1] += 1
+        return y
+
+    compiled = Compiled(shifted, dynamic=True)
+    for shape in [(3, 6), (4, 10)]:
+        compiled.check(torch.randn(shape, device=target))
+    assert compiled.engine_counts == [1]
+
+
 def test_an_integer_argument(target):
     compiled = Compiled(lambda x, n: (x[:n] * n).exp(), dynamic=True)
     for n in (2, 3, 40):

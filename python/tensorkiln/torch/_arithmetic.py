@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from ._translation import Translation, is_size, require
+from ._translation import Translation, is_size, number, require
 
 
 def _working_type(dtype: Any, operands: tuple[Any, ...]) -> Any:
@@ -97,7 +97,7 @@ def _norm(t: Translation, x: Any, order: float, axes: Any, keep: bool, _: Any) -
 
 def _elu(t: Translation, x: Any, alpha: float, scale: float, input_scale: float) -> str:
     require(input_scale == 1, "it scales its input")
-    return t.op("Selu", t(x), alpha=float(alpha), gamma=float(scale))
+    return t.op("Selu", t(x), alpha=number(alpha), gamma=number(scale))
 
 
 def _any(t: Translation, x: Any, axes: Any = None, keep: bool = False) -> str:
@@ -135,7 +135,7 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda t, x: t.op("Reciprocal", _map("Sqrt", t, x)),
     "silu": lambda t, x: t.op("Mul", t(x), t.op("Sigmoid", t(x))),
     "gelu": lambda t, x, approximate: t.op("Gelu", t(x), approximate=approximate),
-    "leaky_relu": lambda t, x, slope: t.op("LeakyRelu", t(x), alpha=float(slope)),
+    "leaky_relu": lambda t, x, slope: t.op("LeakyRelu", t(x), alpha=number(slope)),
     "hardsigmoid": lambda t, x: t.op("HardSigmoid", t(x), alpha=1 / 6, beta=0.5),
     "elu": _elu,
     "hardtanh": _clamp,

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ._translation import Translation, hint, require
+from ._translation import Translation, hint, number, require
 
 
 def _each_axis(values: Any, count: int) -> list[int]:
@@ -25,7 +25,7 @@ def _linear(t: Translation, x: Any, weight: Any, bias: Any) -> str:
 
 
 def _addmm(t: Translation, bias: Any, x: Any, y: Any, beta: float, alpha: float) -> str:
-    return t.op("Gemm", t(x), t(y), t(bias) if beta else "", alpha=float(alpha), beta=float(beta))
+    return t.op("Gemm", t(x), t(y), t(bias) if beta else "", alpha=number(alpha), beta=number(beta))
 
 
 def _convolution(t: Translation, x: Any, weight: Any, bias: Any, *window: Any) -> str:
@@ -71,24 +71,26 @@ def _affine(t: Translation, weight: Any, bias: Any, shape: Any) -> list[str]:
     ]
 
 
-def _epsilon(value: Any) -> float:
-    require(isinstance(value, int | float), "its epsilon is known only when it runs")
-    return float(value)
-
-
 def _batch_norm(t: Translation, x: Any, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> list[str]:
     affine = _affine(t, weight, bias, t.result.shape[1:2])
-    return [t.op("BatchNormalization", t(x), *affine, t(mean), t(variance), epsilon=_epsilon(rest[-1]))]
+    return [t.op("BatchNormalization", t(x), *affine, t(mean), t(variance), epsilon=number(rest[-1]))]
+
+
+def _instance_norm(t: Translation, x: Any, weight: Any, bias: Any, *rest: Any) -> list[str]:
+    """PyTorch makes it a batch normalization of one item, whose channels are those of all the items."""
+    require(isinstance(t.result.shape[0], int) and t.result.shape[0] == 1, "it takes its statistics from the batch")
+    affine = _affine(t, weight, bias, t.result.shape[1:2])
+    return [t.op("InstanceNormalization", t(x), *affine, epsilon=number(rest[-1]))]
 
 
 def _layer_norm(t: Translation, x: Any, shape: Any, weight: Any, bias: Any, epsilon: float) -> list[str]:
     affine = _affine(t, weight, bias, shape)
-    return [t.op("LayerNormalization", t(x), *affine, axis=-len(shape), epsilon=_epsilon(epsilon))]
+    return [t.op("LayerNormalization", t(x), *affine, axis=-len(shape), epsilon=number(epsilon))]
 
 
 def _group_norm(t: Translation, x: Any, weight: Any, bias: Any, *rest: Any) -> list[str]:
     affine = _affine(t, weight, bias, t.result.shape[1:2])
-    return [t.op("GroupNormalization", t(x), *affine, num_groups=rest[-2], epsilon=_epsilon(rest[-1]))]
+    return [t.op("GroupNormalization", t(x), *affine, num_groups=rest[-2], epsilon=number(rest[-1]))]
 
 
 def _usual_scale(t: Translation, size: Any) -> str:
@@ -127,7 +129,7 @@ def _attention(t: Translation, query: Any, key: Any, value: Any, mask: Any, *res
         return _masked_attention(t, query, key, value, mask, scale)
     added = list(range(4 - rank))
     operands = [t.op("Unsqueeze", t(x), t.sizes(added)) if added else t(x) for x in (query, key, value)]
-    scaling = {} if scale is None else {"scale": float(scale)}
+    scaling = {} if scale is None else {"scale": number(scale)}
     result = t.op("Attention", *operands, is_causal=int(causal), **scaling)
     return t.op("Squeeze", result, t.sizes(added)) if added else result
 
@@ -144,6 +146,7 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "avg_pool3d": partial(_average_pool, 3),
     "_adaptive_avg_pool2d": _adaptive_pool,
     "_native_batch_norm_legit_no_training": _batch_norm,
+    "_native_batch_norm_legit.no_stats": _instance_norm,
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "_softmax": lambda t, x, axis, _: t.op("Softmax", t(x, t.result.dtype), axis=axis),

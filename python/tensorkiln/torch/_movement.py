@@ -39,6 +39,20 @@ def _slice(t: Translation, x: Any, axis: int, start: Any, end: Any, step: Any = 
     return t.op("Slice", t(x), *(t.sizes([bound]) for bound in bounds))
 
 
+def _slice_scatter(t: Translation, x: Any, update: Any, axis: int, start: Any, end: Any, step: Any) -> str:
+    """Gathers from the two joined, since a gather fuses with what reads it."""
+    length, added = t.result.shape[axis], update.meta["val"].shape[axis]
+    bounds = 0 if start is None else start, _END if end is None else end, 0, step
+    places = _count(t, 0, length)
+    written = t.op("Slice", places, *(t.sizes([bound]) for bound in bounds))
+    sources = t.op("ScatterElements", places, written, _count(t, length, length + added))
+    return t.op("Gather", t.op("Concat", t(x), t(update, t.result.dtype), axis=axis), sources, axis=axis)
+
+
+def _count(t: Translation, start: Any, end: Any) -> str:
+    return t.op("Range", *(t.op("Squeeze", t.sizes([bound])) for bound in (start, end, 1)))
+
+
 def _split(t: Translation, x: Any, _: Any, axis: int) -> list[str]:
     pieces, start = [], 0
     for piece in t.node.meta["val"]:
@@ -88,8 +102,7 @@ def _repeat(t: Translation, x: Any, counts: list[Any]) -> str:
 
 def _arange(t: Translation, start: Any, _: Any, step: Any, *__: Any) -> str:
     dtype = t.result.dtype
-    count = t.op("Squeeze", t.sizes(t.result.shape))
-    steps = t.op("Range", t(0, torch.int64), count, t(1, torch.int64))
+    steps = _count(t, 0, t.result.shape[0])
     if start == 0 and step == 1:
         return t.cast(steps, dtype)
     wide = torch.promote_types(dtype, torch.float32) if dtype.is_floating_point else torch.int64
@@ -107,6 +120,7 @@ CONVERTERS: dict[str, Callable[..., Any]] = {
     "as_strided": _as_strided,
     "permute": _permute,
     "slice.Tensor": _slice,
+    "slice_scatter": _slice_scatter,
     "select.int": lambda t, x, axis, index: t.op("Gather", t(x), t(index, torch.int64), axis=axis),
     "split_with_sizes": _split,
     "cat": _concatenate,

@@ -10,9 +10,9 @@ import torch
 from .. import _native
 from .._arrays import DEVICE, DTYPE_NUMBERS, HOST
 from .._build import build
+from .._network import Network
 from ._translation import Translation, dense_strides, hint, is_dense, is_size, memory_order, numpy_type
 
-_HEADROOM = 16  # An engine takes sizes up to this many times those that it is tuned for.
 _MOST_PLANS = 1024
 
 
@@ -32,20 +32,21 @@ class _Plan(NamedTuple):
 class Region:
     def __init__(self, translation: Translation, device: Any, options: Mapping[str, Any]) -> None:
         self.inputs, self.outputs = translation.inputs, translation.outputs
-        self._network, self._device, self._gpu = (
-            translation.network,
-            device,
-            device.index if device.type == "cuda" else None,
-        )
-        where = {"target": "cuda", "device": device.index} if device.type == "cuda" else {"target": "cpu"}
-        self._options = {"threads": torch.get_num_threads(), **options, **where}
+        self._device, self._gpu = device, device.index if device.type == "cuda" else None
         self._orders = [[0] if is_size(node) else memory_order(node.meta["val"]) for node in self.inputs]
+        self.engine = build(
+            translation.network,
+            target="cpu" if self._gpu is None else "cuda",
+            device=self._gpu or 0,
+            examples=[self._example(translation.network)],
+            strategy="open",
+            **{"threads": torch.get_num_threads(), **options},
+        )
+        self._context = _native.context_create(self.engine._handle)
         self._lock = threading.Lock()
-        values = [node.meta["val"] for node in self.inputs]
-        self._limits: dict[str, int] = {}
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
         self._stream: Any = None
-        self._capturable: list[object] = []  # contexts that the caller's CUDA graphs may still use
-        self._build(self._dynamic_sizes(values))
+        self._stream_handle: int | None = None
 
     def as_function(self) -> Callable[..., list[Any]]:
         def engine(*arguments: Any) -> list[Any]:
@@ -90,9 +91,6 @@ class Region:
         return copies
 
     def _plan(self, key: tuple[Any, ...], arguments: Sequence[Any]) -> _Plan:
-        sizes = self._dynamic_sizes(arguments)
-        if any(size > self._limits[name] for name, size in sizes.items()):
-            self._build(sizes)
         if len(self._plans) == _MOST_PLANS:
             self._plans.clear()
         plan = _Plan([_describe(value, order) for value, order in zip(arguments, self._orders, strict=True)], [])
@@ -106,28 +104,15 @@ class Region:
         self._plans[key] = plan
         return plan
 
-    def _dynamic_sizes(self, values: Sequence[Any]) -> dict[str, int]:
-        """By the name of the axis, or of the input that is an integer."""
-        sizes: dict[str, int] = {}
-        for index, (name, value) in enumerate(zip(self._network.inputs, values, strict=True)):
-            if isinstance(value, torch.Tensor):
-                axes = zip(self._network.input(index)[1] or (), self._orders[index], strict=True)
-                sizes |= {axis: hint(value.shape[place]) for axis, place in axes if isinstance(axis, str)}
-            elif self._network.decides_shapes(name):
-                sizes[f"={name}"] = hint(value)
-        return sizes
-
-    def _build(self, sizes: dict[str, int]) -> None:
-        limits = {name: max(self._limits.get(name, 1), _HEADROOM * size) for name, size in sizes.items()}
-        ranges = {name: (min(1, size), size, limits[name]) for name, size in sizes.items()}
-        dims = {name: bounds for name, bounds in ranges.items() if name[0] != "="}
-        shapes = {name[1:]: [[bound] for bound in bounds] for name, bounds in ranges.items() if name[0] == "="}
-        self.engine = build(self._network, dims=dims or (), shapes=shapes or (), **self._options)
-        self._context = _native.context_create(self.engine._handle)
-        if self._gpu is not None:
-            self._capturable.append(self._context)
-        self._limits, self._stream_handle = limits, None
-        self._plans: dict[tuple[Any, ...], _Plan] = {}
+    def _example(self, network: Network) -> dict[str, list[int]]:
+        """The sizes that were traced. An integer that decides shapes goes by its value."""
+        example = {}
+        for name, node, order in zip(network.inputs, self.inputs, self._orders, strict=True):
+            if is_size(node):
+                example[name] = [hint(node.meta["val"]) if network.decides_shapes(name) else 1]
+            elif order:
+                example[name] = [hint(node.meta["val"].shape[axis]) for axis in order]
+        return example
 
 
 def _describe(value: Any, order: list[int]) -> _Input:

@@ -26,6 +26,12 @@ def require(condition: object, reason: str) -> None:
         raise Untranslatable(reason)
 
 
+def number(value: Any) -> float:
+    """For an attribute, which cannot be computed."""
+    require(isinstance(value, int | float), "it takes a number that is known only when it runs")
+    return float(value)
+
+
 def is_size(node: Any) -> bool:
     return isinstance(node.meta.get("val"), int | float | torch.SymInt | torch.SymFloat | torch.SymBool)
 
