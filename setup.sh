@@ -27,6 +27,7 @@ for argument; do
   case $argument in
   --lint)
     system_packages+=(clang-format clang-tidy git ccache pkg-config groff-base zsh fish)
+    system_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
     python_groups+=(lint)
     ;;
   --dry-run) dry_run=true ;;
