@@ -7,8 +7,10 @@ the work around the engine is timed, by calls whose engine does not run.
 """
 
 import argparse
+import os
 import statistics
 import time
+import timeit
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -17,21 +19,26 @@ from unittest import mock
 import torch
 
 import tensorkiln.torch
+from tensorkiln.torch._frozen import FrozenGraph
 from timing import capture, median_ms
 from workloads import make_workload
 
-PEER_MS = {"resnet50": 0.357, "bert_base": 0.439}  # torch.compile's own backend, frozen, as one CUDA graph on an H100
+# torch.compile's own backend, frozen, as one CUDA graph.
+PEER_MS = {"H100": {"resnet50": 0.357, "bert_base": 0.439}, "H200": {"resnet50": 0.374, "bert_base": 0.446}}
 
 
-def host_microseconds(call: Callable[[], object]) -> float:
-    """What a call costs apart from launching the engine."""
-    times = []
+def microseconds(call: Callable[[], object]) -> float:
+    return 1e6 * statistics.median(timeit.repeat(call, number=1, repeat=1000))
+
+
+def host_costs(call: Callable[[], object]) -> str:
+    """What a call costs apart from launching the engine, and how much of that is the backend's."""
+    with mock.patch.object(FrozenGraph, "__call__", autospec=True, side_effect=FrozenGraph.__call__) as spy:
+        call()
+    graph, arguments = spy.call_args.args
     with mock.patch("tensorkiln._native.context_enqueue", id), mock.patch("tensorkiln._native.context_wait", id):
-        for _ in range(1000):
-            start = time.perf_counter()
-            call()
-            times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times)
+        whole, ours = microseconds(call), microseconds(lambda: graph(arguments))
+    return f"{whole:.0f} us of each call are outside the engine, {ours:.0f} of them in the backend"
 
 
 def relative_error(results: Any, expected: Any) -> float:
@@ -66,10 +73,12 @@ def measure(name: str) -> bool:
         stream = torch.cuda.Stream()
         torch.cuda.synchronize()
         milliseconds = median_ms(call, stream)
-        print(f"  {milliseconds:.3f} ms on {torch.cuda.get_device_name()}; the peer takes {PEER_MS.get(name)}")
-        passed &= milliseconds < PEER_MS.get(name, float("inf"))
+        card = torch.cuda.get_device_name()
+        peer = next((times.get(name) for kind, times in PEER_MS.items() if kind in card), None)
+        print(f"  {milliseconds:.3f} ms on {card}, at a load of {os.getloadavg()[0]:.1f}; the peer takes {peer}")
+        passed &= peer is None or milliseconds < peer
     error = relative_error(latest[0], expected)
-    print(f"  relative error {error:.1e}; {host_microseconds(call):.0f} us of each call are outside the engine")
+    print(f"  relative error {error:.1e}; {host_costs(call)}")
     if on_gpu:
         milliseconds = median_ms(capture(call, stream).replay, stream)
         error = max(error, relative_error(latest[0], expected))
@@ -79,7 +88,7 @@ def measure(name: str) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(PEER_MS))
+    parser.add_argument("workloads", nargs="*", default=list(PEER_MS["H100"]))
     parser.add_argument("--freezing", action="store_true", help="have PyTorch pass no weights on each call")
     arguments = parser.parse_args()
     torch._dynamo.config.prepare_freezing = arguments.freezing

@@ -29,13 +29,35 @@ def backend(
         warnings.warn(f"{problem}. Until then PyTorch runs it", stacklevel=1)
         return graph.forward  # type: ignore[no-any-return]
 
+    made: list[tuple[FrozenGraph, Any]] = []
+
     def compile_aten(aten: Any, _: Sequence[Any]) -> FrozenGraph:
         facts = torch._guards.TracingContext.get().fw_metadata
         weights = [index for index in facts.static_input_indices if not facts.input_info[index].mutates_data]
-        return FrozenGraph(aten, weights, settings)
+        made.append((FrozenGraph(aten, weights, settings), facts))
+        return made[-1][0]
 
     keep_whole(graph)
-    return aot_autograd(fw_compiler=compile_aten, decompositions=decompositions())(graph, examples)  # type: ignore[no-any-return]
+    wrapped: Callable[..., Any] = aot_autograd(fw_compiler=compile_aten, decompositions=decompositions())(
+        graph, examples
+    )
+    if len(made) == 1 and _needs_no_wrapper(graph, examples, made[0][1]):
+        frozen = made[0][0]
+        return lambda *arguments: frozen(arguments)
+    return wrapped
+
+
+def _needs_no_wrapper(graph: Any, examples: Sequence[Any], facts: Any) -> bool:
+    """AOTAutograd's wrappers restore the effects that tracing took out. Without any, they only slow each call."""
+    plain = all(type(value) in (torch.Tensor, torch.nn.Parameter) for value in examples)
+    same_inputs = len(facts.input_info) == len(examples) and not graph.graph.find_nodes(op="get_attr")
+    plain &= not any(hasattr(output, "attrs") for output in facts.subclass_fw_graph_out_meta)  # no tensor subclasses
+    new_outputs = all(
+        output.output_type.name in ("non_alias", "unsafe_view_alias") and not output.requires_grad
+        for output in facts.output_info
+    )
+    effects = facts.num_mutated_inp_runtime_indices or facts.tokens or facts.grad_enabled_mutation is not None
+    return plain and same_inputs and new_outputs and not effects and not torch._C._is_any_autocast_enabled()
 
 
 # The package's entry point does this too, but only once the package is installed.

@@ -12,20 +12,23 @@ import torch
 from ._settings import Settings
 from ._split import split
 
-_address, _version = torch.Tensor.data_ptr, operator.attrgetter("_version")
+_version, _are_at = operator.attrgetter("_version"), torch._C._tensors_data_ptrs_at_indices_equal
 
 
 def _picker(places: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return operator.itemgetter(*places) if len(places) > 1 else lambda items: [items[place] for place in places]
 
 
+def _versions(weights: Sequence[Any]) -> list[int]:
+    try:
+        return list(map(_version, weights))
+    except RuntimeError:  # A tensor that was made in inference mode counts no writes.
+        return [0 if weight.is_inference() else weight._version for weight in weights]
+
+
 def _stamp(weights: Sequence[Any]) -> tuple[list[int], list[int]]:
     """Changes when a weight is replaced or written to."""
-    try:
-        versions = list(map(_version, weights))
-    except RuntimeError:  # A tensor that was made in inference mode counts no writes.
-        versions = [0 if weight.is_inference() else weight._version for weight in weights]
-    return list(map(_address, weights)), versions
+    return [weight.data_ptr() for weight in weights], _versions(weights)
 
 
 @dataclass
@@ -37,6 +40,13 @@ class _Instance:
     pick_arguments: Callable[[Sequence[Any]], Sequence[Any]]
     storage: list[Any]  # so that no other tensor comes to have an address in the stamp
     watchers: list[Any]
+    indices: list[int]  # of all the weights
+
+    def fits(self, weights: list[Any]) -> bool:
+        """Whether they have its stamp. This runs on every call, so PyTorch compares the addresses in one."""
+        addresses, versions = self.stamp
+        same_count = len(weights) == len(addresses)  # Another thread may be thawing some.
+        return same_count and _are_at(weights, addresses, self.indices) and _versions(weights) == versions
 
 
 class FrozenGraph:
@@ -49,9 +59,9 @@ class FrozenGraph:
         values = {place: inputs[place].meta.get("val") for place in weights}
         self._freeze([place for place, value in values.items() if _can_freeze(value)])
 
-    def __call__(self, arguments: list[Any]) -> Any:
+    def __call__(self, arguments: Sequence[Any]) -> Any:
         instance = self._latest()
-        if instance is None or instance.stamp != _stamp(self._pick_weights(arguments)):
+        if instance is None or not instance.fits(list(self._pick_weights(arguments))):
             with self._lock:
                 instance = self._find(arguments)
         return instance.run(*instance.pick_arguments(arguments))
@@ -62,7 +72,7 @@ class FrozenGraph:
         self._latest: Callable[[], _Instance | None] = lambda: None
         self._latest_stamp: tuple[list[int], list[int]] | None = None
 
-    def _find(self, arguments: list[Any]) -> _Instance:
+    def _find(self, arguments: Sequence[Any]) -> _Instance:
         weights = self._pick_weights(arguments)
         key, stamp = tuple(map(id, weights)), _stamp(weights)
         instance = self._instances.get(key)
@@ -74,11 +84,11 @@ class FrozenGraph:
             run, used = split(self._module, arguments, self._places, self._settings)
             watchers = [weakref.ref(weight, lambda _: instances.pop(key, None)) for weight in weights]
             storage = [weight.untyped_storage() for weight in weights]
-            instance = instances[key] = _Instance(stamp, run, _picker(used), storage, watchers)
+            instance = instances[key] = _Instance(stamp, run, _picker(used), storage, watchers, list(range(len(key))))
         self._latest, self._latest_stamp = weakref.ref(instance), stamp
         return instance
 
-    def _thaw(self, arguments: list[Any], stamp: tuple[list[int], list[int]]) -> bool:
+    def _thaw(self, arguments: Sequence[Any], stamp: tuple[list[int], list[int]]) -> bool:
         """Buffers that change while the parameters stay are state, such as a cache, and become ordinary inputs."""
         if self._latest_stamp is None:
             return False
