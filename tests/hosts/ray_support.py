@@ -27,6 +27,9 @@ def ray_environment(build_folder):
         patch.setenv("PYTHONPATH", str(build_folder / "python"))
         patch.setenv("KILN_PYTHON", sys.executable)
         patch.setenv("no_proxy", LOOPBACK)
+        # An earlier module's cluster has set these, and what is tested here must set them itself.
+        for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"):
+            os.environ.pop(name, None)
         if "ray" not in sys.modules:  # which reads it once. Without one it would write a token into the home folder.
             os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
         yield

@@ -11,6 +11,7 @@ import pytest
 import tritonclient.http as triton
 from ray_support import PATIENCE_SECONDS, kiln_serve, ray_environment, two_nodes, wait_for  # noqa: F401
 
+import tensorkiln
 from cli_support import DIGITS
 from support import Random, assert_close, run_onnxruntime
 from tensorkiln.ray import Predictor
@@ -37,6 +38,13 @@ def test_serving_on_a_running_cluster(cluster, build_folder, kiln, tmp_path):
         with triton.InferenceServerClient(address, network_timeout=PATIENCE_SECONDS) as client:
             assert_close(client.infer("digits", [image]).as_numpy("scores"), SCORES)
     wait_for(lambda: ray.available_resources().get("CPU") == 4)
+
+
+def test_a_replica_that_cannot_start_says_why(cluster, kiln, tmp_path):
+    engine = tmp_path / "stripped.kiln"
+    tensorkiln.build(MODEL, target="cpu").save(engine, weights="stripped")
+    done = kiln("serve", engine, f"--rayAddress={cluster.address}", "--port=0", status=1, timeout=PATIENCE_SECONDS)
+    assert "kiln: error: a replica did not start: the engine was saved without weights" in done.stderr
 
 
 @pytest.mark.parametrize("victim", ["worker", "node"])

@@ -159,3 +159,9 @@ def test_a_taken_port_and_a_bad_name_fail_before_ray_starts(kiln):
         done = kiln("serve", DIGITS / "digits.onnx", f"--port={taken.getsockname()[1]}", status=1)
     assert "Address already in use; give another --host or --port" in done.stderr
     assert "'a/b' cannot be a model's name" in kiln("serve", DIGITS / "digits.onnx", "--name=a/b", status=1).stderr
+
+
+def test_a_model_that_cannot_be_served_fails_before_ray_starts(kiln, tmp_path):
+    onnx.save(parse(19, "(float[n] x) => (float8e4m3fn[n] y) { y = Cast<to=17>(x) }"), tmp_path / "narrow.onnx")
+    done = kiln("serve", tmp_path / "narrow.onnx", "--port=0", status=1)
+    assert done.stderr.startswith("kiln: error: output 'y' is float8_e4m3fn")

@@ -14,9 +14,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from .._errors import Error
-from .._serving.service import Settings
+from .._serving.service import Service, Settings
 from ._cluster import init, private_nodes
 from ._serve import application, limit_proxies
+from ._workers import open_engine
 
 _QUIET = {"log_level": "WARNING", "enable_access_log": False}
 
@@ -30,24 +31,27 @@ def main(order: str) -> int:
     except Exception as error:
         if flags.verbose:
             raise
-        # Ray wraps a replica's failure in its traceback, which ends with the cause.
-        cause = (str(error).strip() or repr(error)).splitlines()[-1].removeprefix("tensorkiln.Error: ")
-        print(f"kiln: error: {cause}", file=sys.stderr)
+        print(f"kiln: error: {error}", file=sys.stderr)
         return 1
     return 0
 
 
 def _serve(flags: SimpleNamespace) -> None:
     limits = {name: getattr(flags, name) for name in ("name", "max_batch", "max_delay_ms", "max_request_bytes")}
-    Settings(**limits)
+    settings = Settings(**limits)
+    options = {"plugins": flags.plugins, "ignore_engine_code": flags.ignore_engine_code}
+    with open(flags.engine_descriptor, "rb") as file:
+        content = file.read()
+    if not flags.ray_address:  # A replica would find the same faults, but later, and amid Ray's tracebacks.
+        Service(open_engine(content, target=flags.target, **options), settings)
     cores = len(os.sched_getaffinity(0))
     threads = flags.threads or (1 if flags.ray_address else max(1, cores // flags.replicas))
     port = flags.port if flags.ray_address and flags.port else _free_port(flags.host, flags.port)
     with _cluster(flags, max(cores, threads * flags.replicas)) as ray, _proxy(flags, port):
         from ray import serve
 
-        with open(flags.engine_descriptor, "rb") as file:
-            engine = ray.put(file.read())  # so nodes need share no files
+        engine = ray.put(content)  # so nodes need share no files
+        del content
         gpus = 0 if flags.target == "cpu" else int(ray.cluster_resources().get("GPU", 0))
         if flags.target == "cuda" and not gpus:
             raise Error("Ray found no GPU; use --target=cpu, or check CUDA_VISIBLE_DEVICES")
@@ -58,7 +62,6 @@ def _serve(flags: SimpleNamespace) -> None:
             "ray_actor_options": resources,
             "max_constructor_retry_count": 2,
         }
-        options = {"plugins": flags.plugins, "ignore_engine_code": flags.ignore_engine_code}
         name = f"kiln-{flags.name}"
         if name in serve.status().applications:
             raise Error(f"the cluster already serves {flags.name!r}; stop that server first")
@@ -68,8 +71,18 @@ def _serve(flags: SimpleNamespace) -> None:
             _announce(flags, port, "cuda" if gpus else "cpu")
             while True:
                 signal.pause()
+        except RuntimeError as error:
+            raise Error(_replica_failure(serve.status().applications.get(name)) or str(error)) from error
         finally:
             serve.delete(name)  # waits for the requests under way
+
+
+def _replica_failure(status: Any) -> str | None:
+    """Ray's own exception gives no cause. The status has the replica's traceback, which ends with it."""
+    for deployment in status.deployments.values() if status else ():
+        if lines := deployment.message.strip().splitlines():
+            return f"a replica did not start: {lines[-1].removeprefix('tensorkiln.Error: ')}"
+    return None
 
 
 def gpu_share(replicas: int, gpus: int) -> float:
