@@ -60,7 +60,8 @@ typedef enum {
   KILN_LINK_MUL = 3 * KILN_FORM_COUNT,
   KILN_LINK_DIV = 4 * KILN_FORM_COUNT,
   KILN_LINK_ADD_WORDS = 5 * KILN_FORM_COUNT,
-  /* The operand is one number, and not NaN. */
+  /* The operand is one number. These give the very bits that MAX and MIN do with it as their second operand, since
+   * whether a block or a chain computes an element can depend on the number of threads. */
   KILN_LINK_AT_LEAST = 6 * KILN_FORM_COUNT,
   KILN_LINK_AT_MOST,
   /* It is a matrix. */

@@ -101,7 +101,7 @@ static void link_float_operation(linker *l, int step) {
     link_binary(l, step, op == KILN_OP_ADD ? KILN_LINK_ADD : KILN_LINK_MUL, true);
   } else if (op == KILN_OP_SUB || op == KILN_OP_DIV) {
     link_binary(l, step, op == KILN_OP_SUB ? KILN_LINK_SUB : KILN_LINK_DIV, false);
-  } else if ((op == KILN_OP_MAX || op == KILN_OP_MIN) && !(isnan(number) && isnan(number_of(l, first)))) {
+  } else if ((op == KILN_OP_MAX || op == KILN_OP_MIN) && (!isnan(number) || fabs(number_of(l, first)) > 0)) {
     consume(l, isnan(number) ? last : first);
     emit(l, op == KILN_OP_MAX ? KILN_LINK_AT_LEAST : KILN_LINK_AT_MOST, isnan(number) ? first : last);
   } else if (op == KILN_OP_QUANTIZE && kiln_is_byte(instruction->dtype) && number == rint(number) &&

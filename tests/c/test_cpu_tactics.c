@@ -534,6 +534,21 @@ TEST(functions_keep_their_error_bounds) {
     }
 }
 
+TEST(blocks_and_chains_pick_the_same_zero) {
+  const kiln_isa *isas[KILN_MOST_ISAS];
+  for (int i = 0, count = kiln_isa_list(isas); i < count; i++)
+    for (int number = 0; number < 4; number++) {
+      float x = number % 2 ? -0.0F : 0.0F, bound = -x, of_block, of_chain;
+      kiln_block block = {1, 1, (char *)&of_block, 0, {{(char *)&x, 0, -1}, {(char *)&bound, 0, -1}}};
+      isas[i]->float_ops[number / 2 ? KILN_OP_MAX : KILN_OP_MIN](&block);
+      kiln_link links[] = {
+          {KILN_LINK_LOAD, 0}, {number / 2 ? KILN_LINK_AT_LEAST : KILN_LINK_AT_MOST, 1}, {KILN_LINK_STORE, 2}};
+      kiln_place places[] = {{(uintptr_t)&x}, {(uintptr_t)&bound}, {(uintptr_t)&of_chain}};
+      isas[i]->follow(&(kiln_chain){links, links + KILN_COUNT(links), places}, 0, 1, 0, 1);
+      assert_true(of_chain == 0 && !signbit(of_chain) == !signbit(of_block));
+    }
+}
+
 TEST(an_unknown_instruction_set_is_refused) {
   setenv("KILN_CPU_ISA", "mmx", 1);
   ASSERT_RAISES("KILN_CPU_ISA is 'mmx'", kiln_isa_choose());
@@ -557,6 +572,7 @@ int main(void) {
       cmocka_unit_test(image_norms_are_close),
       cmocka_unit_test(nibbles_stand_for_their_weights),
       cmocka_unit_test(functions_keep_their_error_bounds),
+      cmocka_unit_test(blocks_and_chains_pick_the_same_zero),
       cmocka_unit_test(an_unknown_instruction_set_is_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -37,8 +37,8 @@ INLINE floats linked(kiln_link_kind kind, floats x, floats operand) {
   case KILN_LINK_MUL: return x * operand;
   case KILN_LINK_DIV: return x / operand;
   case KILN_LINK_ADD_WORDS: return (floats)((unsigned_words)x + (unsigned_words)operand);
-  case KILN_LINK_AT_LEAST: return greater_of(operand, x);
-  case KILN_LINK_AT_MOST: return lesser_of(operand, x);
+  case KILN_LINK_AT_LEAST: return maximum(x, operand);
+  case KILN_LINK_AT_MOST: return minimum(x, operand);
   default: return operand;
   }
 }
