@@ -23,11 +23,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 import tensorkiln
 from exported import EXPORTERS, MAIN_WORKLOADS, TOLERANCES, WORKLOADS, Arrays, Exported, relative_error, select
 from jobs import Job, Results, Scheduler
+from peers import onnxruntime
 from run import export_job
 from table import print_table
 

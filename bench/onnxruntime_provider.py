@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-import onnxruntime
 
 import tensorkiln
+from peers import onnxruntime
 from tensorkiln.onnxruntime import PROVIDER, session
 
 

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import tensorkiln
+from peers import onnxruntime
 
 Tensors = dict[str, Any]
 

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from numpy.typing import NDArray
@@ -25,6 +24,7 @@ from PIL import Image
 
 import tensorkiln
 from exported import Arrays, relative_error
+from peers import onnxruntime
 from table import print_table
 from trained import exported_folder, normalize
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
 
 import tensorkiln
 from exported import Arrays, Exported
+from peers import onnxruntime
 
 
 def run_plainly(model: onnx.ModelProto, inputs: Arrays) -> Arrays:

@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 from PIL import Image
 
 import tensorkiln
 from exported import TOLERANCES, Arrays, relative_error
 from jobs import Job, Results, Scheduler
+from peers import onnxruntime
 from table import print_table
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
