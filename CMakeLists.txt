@@ -6,6 +6,7 @@ project(TensorKiln VERSION ${kiln_version} LANGUAGES C)
 option(KILN_BUILD_COMMAND "Build the kiln command, which needs libjpeg and libpng" ON)
 option(KILN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(KILN_BUILD_PYTHON "Build the Python package, if Python's headers are installed" ON)
+option(KILN_BUILD_FUZZERS "Build the fuzzers, which need clang" OFF)
 option(KILN_WERROR "Treat warnings as errors" OFF)
 set(KILN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -70,6 +71,10 @@ if(KILN_BUILD_PYTHON)
 endif()
 
 add_subdirectory(hosts/onnxruntime)
+
+if(KILN_BUILD_FUZZERS)
+  add_subdirectory(tests/fuzz)
+endif()
 
 if(KILN_BUILD_TESTS)
   enable_testing()

@@ -28,6 +28,7 @@ for argument; do
   --lint)
     system_packages+=(clang-format clang-tidy git ccache pkg-config groff-base zsh fish)
     system_packages+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+    system_packages+=(clang libclang-rt-dev llvm) # libFuzzer, and the symbolizer for its reports
     python_groups+=(lint)
     ;;
   --dry-run) dry_run=true ;;

@@ -4,7 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#if defined(__SANITIZE_ADDRESS__)
+#define ADDRESS_SANITIZER
+#elif defined(__has_feature) /* as clang tells it */
+#if __has_feature(address_sanitizer)
+#define ADDRESS_SANITIZER
+#endif
+#endif
+
+#ifdef ADDRESS_SANITIZER
 enum { SHARED_BLOCK_LIMIT = 0 }; /* A block for each allocation, so that the sanitizer sees overruns. */
 #else
 enum { SHARED_BLOCK_LIMIT = 16 << 10 };
