@@ -23,6 +23,7 @@ const flag_group device_flags = {
         {"--gpuArch", "N", "Compile for this architecture, such as 90, with no GPU. It cannot run here."},
         {"--plugins", "LIBRARY", "Load custom operators from this shared library.", .repeats = true},
         {"--ignoreEngineCode", NULL, "Compile again instead of trusting the code in an engine file."},
+        {"--memoryLimit", "SIZE", "The most host memory that building or loading may take: 512 (MiB), 2GiB."},
         {0}}};
 
 const flag_group build_flags = {
@@ -168,6 +169,8 @@ kiln_options *read_basic_options(const command_line *line) {
   for (int i = 0; i < COUNT_OF(values); i++) check(kiln_options_set(options, values[i].option, values[i].value));
   const setting *architecture = find_setting(line, "--gpuArch");
   if (architecture) check(kiln_options_set(options, KILN_OPTION_GPU_ARCH, gpu_architecture(architecture)));
+  const setting *limit = find_setting(line, "--memoryLimit");
+  if (limit) check(kiln_options_set(options, KILN_OPTION_MEMORY_LIMIT_BYTES, parse_bytes(limit, limit->value)));
   const setting *timing_cache = find_setting(line, "--timingCacheFile");
   if (timing_cache) check(kiln_options_set_timing_cache(options, timing_cache->value));
   report_to_terminal(options, find_setting(line, "--verbose") != NULL);

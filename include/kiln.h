@@ -141,7 +141,8 @@ typedef enum {
   KILN_OPTION_DLA_STANDALONE = 16,     /* built in: 1 holds the model to the rules of a standalone loadable */
   KILN_OPTION_QUANTIZATION = 17,  /* built in: KILN_INT8 or KILN_FLOAT8_E4M3FN for matrix work; default 0, neither */
   KILN_OPTION_INVENT_SCALES = 18, /* built in: 1 makes up scales if there are none, which is good for timing only */
-  KILN_OPTION_CUDNN = 19          /* built in: 1 lets cuDNN's attention compete with ours while tuning; default 0 */
+  KILN_OPTION_CUDNN = 19,         /* built in: 1 lets cuDNN's attention compete with ours while tuning; default 0 */
+  KILN_OPTION_MEMORY_LIMIT_BYTES = 20 /* most host memory that building or loading allocates; default 0, no limit */
 } kiln_option;
 
 KILN_API kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value);

@@ -61,6 +61,7 @@ class _Option(enum.IntEnum):
     QUANTIZATION = 17
     INVENT_SCALES = 18
     CUDNN = 19
+    MEMORY_LIMIT_BYTES = 20
 
 
 def build(
@@ -92,6 +93,7 @@ def build(
     layer_devices: Mapping[str, LayerDevice] | None = None,
     dla_standalone: bool = False,
     workspace_bytes: int | None = None,
+    memory_limit_bytes: int | None = None,
     reference: bool = False,
     optimization_level: int | None = None,
     cudnn: bool = False,
@@ -134,6 +136,7 @@ def build(
         layer_devices: By node name or operator type: "dla" or "gpu".
         dla_standalone: Holds the model to the rules of a standalone loadable.
         workspace_bytes: The most temporary memory for any one kernel.
+        memory_limit_bytes: The most host memory that building may allocate. Mapped files do not count.
         reference: Rewrites and fuses nothing, and runs the CPU's plain kernels.
         optimization_level: How many GPU kernels to time: 0 for none, up to 5. By default 3.
         cudnn: Lets cuDNN's attention compete with TensorKiln's own.
@@ -148,6 +151,7 @@ def build(
     _set(options, _Option.PRECISION, choice("precision", precision, Precision))
     _set(options, _Option.TF32, tf32)
     _set(options, _Option.WORKSPACE_BYTES, workspace_bytes)
+    _set(options, _Option.MEMORY_LIMIT_BYTES, memory_limit_bytes)
     _set(options, _Option.REFERENCE, reference)
     _set(options, _Option.GPU_ARCH, gpu_arch)
     _set(options, _Option.OPTIMIZATION_LEVEL, optimization_level)
@@ -236,6 +240,7 @@ def load(
     device: int = 0,
     threads: int | None = None,
     ignore_engine_code: bool = False,
+    memory_limit_bytes: int | None = None,
     log: Log | None = None,
     progress: Progress | None = None,
 ) -> Engine:
@@ -245,6 +250,7 @@ def load(
     """
     options = _options(target, device, threads, log, progress)
     _set(options, _Option.IGNORE_ENGINE_CODE, ignore_engine_code)
+    _set(options, _Option.MEMORY_LIMIT_BYTES, memory_limit_bytes)
     if isinstance(path, str | os.PathLike):
         return Engine(_native.engine_load(options, os.fsencode(path)), device)
     content = np.frombuffer(path, np.uint8)

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/budget.h"
+
 #if defined(__SANITIZE_ADDRESS__)
 #define ADDRESS_SANITIZER
 #elif defined(__has_feature) /* as clang tells it */
@@ -21,6 +23,7 @@ enum { FIRST_BLOCK_BYTES = 4 << 10, LARGEST_BLOCK_BYTES = 256 << 10 };
 
 typedef struct block {
   struct block *next;
+  size_t bytes;
 } block;
 
 typedef struct deferred {
@@ -66,6 +69,7 @@ void kiln_arena_destroy(kiln_arena *arena) {
   }
   for (block *item = arena->blocks, *next; item; item = next) {
     next = item->next;
+    kiln_budget_refund(item->bytes);
     free(item);
   }
   if (arena->link) *arena->link = arena->next_sibling;
@@ -86,9 +90,13 @@ void kiln_arena_defer(kiln_arena *arena, void (*release)(void *), void *resource
 static size_t padding(const char *at, size_t alignment) { return -(uintptr_t)at & (alignment - 1); }
 
 static char *add_block(kiln_arena *arena, size_t bytes, size_t alignment) {
+  kiln_budget_charge(bytes);
   block *added = calloc(1, alignment + bytes); /* calloc aligns to 16, which leaves room for the link. */
-  if (!added) out_of_memory((double)bytes);
-  added->next = arena->blocks;
+  if (!added) {
+    kiln_budget_refund(bytes);
+    out_of_memory((double)bytes);
+  }
+  *added = (block){arena->blocks, bytes};
   arena->blocks = added;
   char *start = (char *)(added + 1);
   return start + padding(start, alignment);

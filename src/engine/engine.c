@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/cache.h"
 #include "dla/dla.h"
 #include "engine/constraints.h"
@@ -191,8 +192,12 @@ kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_en
   pthread_mutex_init(&engine->lock, NULL);
   engine->arena = kiln_arena_create(NULL);
   engine->device_arena = kiln_arena_create(NULL);
+  const kiln_options *options = request.old ? request.old->options : request.options;
+  kiln_budget budget;
+  kiln_budget_begin(&budget, options ? options->memory_limit_bytes : 0);
   kiln_status status = engine->arena && engine->device_arena ? call_in(engine->arena, read_model, &j) : out_of_memory();
   if (!status) status = kiln_on_device(engine->device, NULL, j.uses_cache ? compile_through_cache : compile, engine);
+  kiln_budget_end(&budget);
   if (!status) {
     engine->options->reporter.progress = NULL;
     *out_engine = engine;
@@ -245,7 +250,10 @@ void kiln_engine_recompile(kiln_engine *engine, const kiln_options *options) {
                                                 kiln_engine_device_kind(engine));
   engine->options = changed;
   engine->first = engine->others = NULL;
+  kiln_budget budget;
+  kiln_budget_begin(&budget, changed->memory_limit_bytes);
   kiln_status status = call_in(NULL, compile, engine);
+  kiln_budget_end(&budget);
   if (status) {
     *engine = before;
     kiln_raise_status(status);

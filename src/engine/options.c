@@ -102,6 +102,7 @@ static const struct {
                                   "KILN_INT8, KILN_FLOAT8_E4M3FN or 0"},
     [KILN_OPTION_INVENT_SCALES] = {"the switch to invent scales", 0, 1, "0 or 1"},
     [KILN_OPTION_CUDNN] = {"the cuDNN switch", 0, 1, "0 or 1"},
+    [KILN_OPTION_MEMORY_LIMIT_BYTES] = {"the memory limit", 0, INT64_MAX, "a number of bytes, or 0 for no limit"},
     [KILN_OPTION_GPU_ARCH] = {"the GPU architecture", 50, 999,
                               "a number such as 90 for sm_90, or 0 for this machine's"},
     [KILN_OPTION_IGNORE_ENGINE_CODE] = {"the switch to ignore engine code", 0, 1, "0 or 1"},
@@ -133,6 +134,7 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
   case KILN_OPTION_QUANTIZATION: options->recipe.quantization = (kiln_dtype)value; break;
   case KILN_OPTION_INVENT_SCALES: options->recipe.invents_scales = value; break;
   case KILN_OPTION_CUDNN: options->recipe.cudnn = value; break;
+  case KILN_OPTION_MEMORY_LIMIT_BYTES: options->memory_limit_bytes = value; break;
   case KILN_OPTION_GPU_ARCH: options->gpu_arch = (int)value; break;
   case KILN_OPTION_OPTIMIZATION_LEVEL: options->optimization_level = (int)value; break;
   case KILN_OPTION_IGNORE_ENGINE_CODE: options->ignore_engine_code = value; break;

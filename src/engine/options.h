@@ -79,6 +79,7 @@ struct kiln_options {
   int device, threads, gpu_arch;
   bool ignore_engine_code, obey_rules;
   int optimization_level;
+  int64_t memory_limit_bytes;              /* 0 for none */
   const char *timing_cache, *engine_cache; /* paths, or NULL */
   kiln_reporter reporter;
 };

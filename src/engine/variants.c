@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/budget.h"
 #include "dla/dla.h"
 #include "engine/constraints.h"
 #include "engine/engine.h"
@@ -180,13 +181,17 @@ static kiln_variant *find_or_compile(kiln_engine *engine, const kiln_tensor *inp
     if (variant->exact == exact && kiln_variant_matches(variant, input_count(engine), inputs)) return variant;
   evict_idle(engine);
   kiln_arena *arena = kiln_arena_create(engine->arena);
+  kiln_budget budget;
+  kiln_budget_begin(&budget, engine->options->memory_limit_bytes);
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) {
+    kiln_budget_end(&budget);
     kiln_arena_destroy(arena);
     kiln_raise_status(kiln_caught());
   }
   kiln_variant *variant = compile_for_inputs(engine, arena, inputs, exact);
   kiln_trap_end(&trap);
+  kiln_budget_end(&budget);
   if (!variant) {
     kiln_arena_destroy(arena);
     return NULL;

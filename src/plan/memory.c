@@ -3,20 +3,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/budget.h"
+
 typedef struct {
   kiln_device *device;
   void *address;
   kiln_memory memory;
+  size_t host_bytes;
 } allocation;
 
 static void release(void *resource) {
   const allocation *a = resource;
   a->device->backend->release(a->device, a->address, a->memory);
+  kiln_budget_refund(a->host_bytes);
 }
 
 void *kiln_device_memory(kiln_arena *arena, kiln_device *device, size_t bytes, kiln_memory memory) {
   allocation *a = KILN_NEW(arena, allocation, 1);
-  *a = (allocation){device, device->backend->allocate(device, KILN_MAX(bytes, 1), memory), memory};
+  size_t host_bytes = memory == KILN_MEMORY_HOST || device->backend->target == KILN_TARGET_CPU ? bytes : 0;
+  kiln_budget_charge(host_bytes);
+  *a = (allocation){device, device->backend->allocate(device, KILN_MAX(bytes, 1), memory), memory, host_bytes};
   kiln_arena_defer(arena, release, a);
   return a->address;
 }
