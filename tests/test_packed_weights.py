@@ -1,9 +1,12 @@
 """Weights of 4 bits, in blocks along the depth, stay packed and give the product of the numbers that they stand for."""
 
+import json
+
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import tensorkiln
 from qdq import groups_of
@@ -63,6 +66,27 @@ SIZES = [(256, 96, 32, False), (200, 75, 16, True), (640, 40, 128, True), (64, 1
 def test_product(target, form, sizes):
     engine = check(target, 1e-5, form, *sizes)
     assert is_packed(engine)
+
+
+@pytest.mark.parametrize("dtype", ["int4", "uint4", "float4_e2m1fn", "int2", "uint2"])
+def test_an_initializer_is_held_as_the_file_has_it(dtype, tmp_path):
+    bits, shape = 2 if "int2" in dtype else 4, (131, 129)
+    w, other = (
+        Random(seed).ints(0, 1 << bits, *shape).astype(np.uint8).view(getattr(ml_dtypes, dtype)) for seed in (1, 2)
+    )
+    model = parse(25, "(float[131,129] x) => (float[] y) { f = Cast<to=1>(w) y = Add(x, f) }", w=w)
+    inputs = {"x": np.zeros(shape, np.float32)}
+    engine = tensorkiln.build(model, target="cpu")
+    engine.save(tmp_path / "engine.kiln")
+    loaded = tensorkiln.load(tmp_path / "engine.kiln")
+    for each in engine, loaded:
+        assert json.loads(each.describe("json"))["weight_bytes"] == -(-w.size * bits // 8)
+        assert_close(each.run(inputs)["y"], w.astype(np.float32), 0)
+    assert_close(loaded.refit({"w": other}).run(inputs)["y"], other.astype(np.float32), 0)
+
+    loaded.export(tmp_path / "model.onnx")
+    assert numpy_helper.to_array(onnx.load(tmp_path / "model.onnx").graph.initializer[0]).tobytes() == w.tobytes()
+    assert tensorkiln.Network.read(model).constant("w").tobytes() == w.tobytes()
 
 
 @pytest.mark.parametrize(("form", "sizes"), list(zip([*FORMS, FORMS[0]], SIZES, strict=True)), ids=str)

@@ -239,8 +239,7 @@ static size_t weight_bytes(kiln_arena *arena, const kiln_engine *engine) {
   kiln_named_weights weights = is_quantized ? kiln_model_weights(arena, engine->compiled) : engine->weights;
   size_t bytes = 0;
   KILN_EACH(item, weights)
-    if (item->weight->data)
-      bytes += (size_t)kiln_weight_count(item->weight) * kiln_dtype_bytes(item->weight->data_dtype);
+    if (item->weight->data) bytes += kiln_weight_bytes(item->weight);
   return bytes;
 }
 

@@ -50,6 +50,7 @@ static void replace(kiln_engine *engine, const kiln_engine *old, kiln_arena *scr
   for (size_t i = 0; tensor->dtype == KILN_BOOL && i < bytes; i++) data[i] = data[i] != 0;
   item->weight->data = data;
   item->weight->data_dtype = tensor->dtype;
+  item->weight->packed = false;
 }
 
 static void take_weights(kiln_engine *engine, const kiln_engine *old, const void *user) {

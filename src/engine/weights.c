@@ -127,6 +127,7 @@ const kiln_model *kiln_model_strip(kiln_arena *arena, const kiln_model *model) {
     if (may_decide_shapes(item->weight)) continue;
     item->weight->data = NULL;
     item->weight->data_dtype = item->weight->dtype;
+    item->weight->packed = false;
   }
   return copy;
 }
@@ -136,8 +137,7 @@ const kiln_model *kiln_model_fill(kiln_arena *arena, const kiln_model *model) {
   kiln_named_weights weights = kiln_model_weights(arena, copy);
   size_t most = 0;
   KILN_EACH(item, weights)
-    if (kiln_weight_is_missing(item->weight))
-      most = KILN_MAX(most, (size_t)kiln_weight_count(item->weight) * kiln_dtype_bytes(item->weight->data_dtype));
+    if (kiln_weight_is_missing(item->weight)) most = KILN_MAX(most, kiln_weight_bytes(item->weight));
   const void *zeros = kiln_allocate(arena, most, 1); /* Pages that are never written take no memory. */
   KILN_EACH(item, weights)
     if (kiln_weight_is_missing(item->weight)) item->weight->data = zeros;

@@ -76,6 +76,8 @@ kiln_value *kiln_cast(kiln_value *x, kiln_dtype dtype);
 kiln_value *kiln_bitcast(kiln_value *x, kiln_dtype dtype);
 /* KILN_OP_QUANTIZE. Operands of any type are cast first, and `zero_point` may be NULL. */
 kiln_value *kiln_quantize(kiln_value *steps, kiln_value *zero_point, kiln_dtype dtype);
+/* Takes each uint8 of the last axis apart into numbers of so many bits, the low ones first. */
+kiln_value *kiln_unpack_bits(kiln_value *bytes, int bits);
 /* The operation of a MAP, on other operands. */
 kiln_value *kiln_map_like(const kiln_value *map, kiln_value *const *operands);
 /* Casts floats narrower than float32 up to it, for formulas whose steps must not round. Other types pass unchanged. */

@@ -77,7 +77,12 @@ kiln_value *kiln_literal(kiln_graph *graph, kiln_dtype dtype, int rank, const in
 kiln_value *kiln_weight_value(kiln_graph *graph, const kiln_weight *weight) {
   if (kiln_weight_is_missing(weight)) KILN_INVALID("a constant has no data; build the engine again");
   kiln_shape shape = kiln_shape_of(weight->rank, weight->dims);
-  return kiln_cast(literal(graph, weight->data_dtype, shape, weight->data, weight), weight->dtype);
+  if (!weight->packed) return kiln_cast(literal(graph, weight->data_dtype, shape, weight->data, weight), weight->dtype);
+  kiln_shape row = KILN_SHAPE(kiln_size_of((int64_t)kiln_weight_bytes(weight)));
+  kiln_value *bytes = literal(graph, KILN_UINT8, row, weight->data, weight);
+  kiln_value *numbers = kiln_unpack_bits(bytes, kiln_dtype_bits(weight->dtype));
+  numbers = kiln_reshape(kiln_slice(numbers, 0, kiln_size_of(0), kiln_shape_count(&shape)), shape);
+  return kiln_bitcast(numbers, weight->dtype);
 }
 
 kiln_value *kiln_scalar_value(kiln_graph *graph, kiln_dtype dtype, kiln_scalar scalar) {

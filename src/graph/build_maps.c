@@ -193,3 +193,18 @@ kiln_value *kiln_take_along(kiln_value *data, int axis, kiln_value *indices, boo
                  kiln_rank(indices));
   return kiln_take(kiln_unsqueeze(kiln_move_axis(data, axis, 0), kiln_axis_bit(axis + 1)), 1, &indices, checked);
 }
+
+/* Joining the parts afterwards lets each be computed in long runs. */
+kiln_value *kiln_unpack_bits(kiln_value *bytes, int bits) {
+  if (bits == 8) return bytes;
+  int count = 8 / bits, rank = kiln_rank(bytes);
+  kiln_value *parts[8];
+  for (int i = 0; i < count; i++) {
+    kiln_value *part = i ? kiln_binary(KILN_OP_SHIFT_RIGHT, bytes, kiln_like(bytes, i * bits)) : bytes;
+    if (i < count - 1) part = kiln_and(part, kiln_like(bytes, (1 << bits) - 1));
+    parts[i] = kiln_unsqueeze(part, kiln_axis_bit(rank));
+  }
+  kiln_shape shape = bytes->shape;
+  shape.dims[rank - 1] = kiln_size_times(shape.dims[rank - 1], count);
+  return kiln_reshape(kiln_concat(count, parts, rank), shape);
+}

@@ -14,9 +14,9 @@ typedef struct {
   kiln_dtype dtype;
   int rank;
   int64_t dims[KILN_MAX_RANK];
-  /* Dense, row-major, a byte or more for each element, and perhaps unaligned: it usually points into a mapped file. */
-  const void *data;
+  const void *data;      /* Dense, row-major, and perhaps unaligned: it usually points into a mapped file. */
   kiln_dtype data_dtype; /* `dtype`, unless an engine file stored the weight narrowed. */
+  bool packed;           /* Elements share bytes, low bits first, as in a file. Only large initializers stay so. */
 } kiln_weight;
 
 typedef enum { KILN_PORT_TENSOR, KILN_PORT_SEQUENCE, KILN_PORT_OPTIONAL, KILN_PORT_OPTIONAL_SEQUENCE } kiln_port_kind;
@@ -105,6 +105,10 @@ static inline int64_t kiln_weight_count(const kiln_weight *weight) {
   for (int i = 0; i < weight->rank; i++) count *= weight->dims[i];
   return count;
 }
+
+size_t kiln_weight_bytes(const kiln_weight *weight);
+/* The weight with a byte or more for each element. */
+kiln_weight kiln_weight_unpacked(kiln_arena *arena, kiln_weight weight);
 
 /* Only an engine file that was saved without its weights has such a weight. */
 static inline bool kiln_weight_is_missing(const kiln_weight *weight) {

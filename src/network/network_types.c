@@ -104,7 +104,8 @@ static void find_tensor(kiln_network *network, const char *name) {
   const kiln_source_graph *graph = &network->model.graph;
   KILN_EACH(weight, graph->weights) {
     if (strcmp(weight->name, name) != 0) continue;
-    record(network, name, kiln_weight_tensor(weight));
+    kiln_weight plain = kiln_weight_unpacked(network->answers, *weight);
+    record(network, name, kiln_weight_tensor(&plain));
     return;
   }
   if (!network->surveyed) kiln_status_destroy(try_survey(network, (survey){0}));

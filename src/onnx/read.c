@@ -215,7 +215,7 @@ static void read_graph(kiln_reader *reader, kiln_message message, kiln_source_gr
     case GRAPH_NAME: graph->name = kiln_field_string(arena, &field); break;
     case GRAPH_NODE: KILN_PUSH(arena, graph->nodes, read_node(reader, kiln_field_message(&field))); break;
     case GRAPH_INITIALIZER:
-      KILN_PUSH(arena, graph->weights, kiln_read_tensor(reader, kiln_field_message(&field), NULL));
+      KILN_PUSH(arena, graph->weights, kiln_read_initializer(reader, kiln_field_message(&field)));
       break;
     case GRAPH_SPARSE_INITIALIZER:
       KILN_PUSH(arena, graph->weights, kiln_read_sparse_tensor(reader, kiln_field_message(&field), NULL));

@@ -128,16 +128,6 @@ static const void *encoded_data(kiln_reader *reader, kiln_message message, const
   return raw.data;
 }
 
-static const void *unpacked(kiln_arena *arena, const kiln_weight *weight) {
-  int bits = kiln_dtype_bits(weight->data_dtype);
-  int64_t count = kiln_weight_count(weight);
-  const uint8_t *packed = weight->data;
-  uint8_t *elements = KILN_NEW(arena, uint8_t, count);
-  for (int64_t i = 0; i < count; i++) elements[i] = (packed[i * bits >> 3] >> (i * bits & 7)) & ((1 << bits) - 1);
-  kiln_file_evict(packed, encoded_bytes(weight));
-  return elements;
-}
-
 /* Kernels rely on a bool being 0 or 1. */
 static const void *strict_bools(kiln_arena *arena, const kiln_weight *weight) {
   int64_t count = kiln_weight_count(weight);
@@ -150,7 +140,7 @@ static const void *strict_bools(kiln_arena *arena, const kiln_weight *weight) {
   return strict;
 }
 
-kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const char *label) {
+static kiln_weight read_as_stored(kiln_reader *reader, kiln_message message, const char *label) {
   kiln_weight weight = {.name = kiln_message_string(reader->arena, message, TENSOR_NAME)};
   if (!label) label = kiln_sprintf(reader->scratch, "weight '%s'", weight.name);
   kiln_field field;
@@ -164,9 +154,20 @@ kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const ch
   }
   weight.data = encoded_data(reader, message, label, &weight);
   if (kiln_weight_is_missing(&weight)) return weight;
-  if (kiln_onnx_elements_per_byte(weight.data_dtype) > 1) weight.data = unpacked(reader->arena, &weight);
+  weight.packed = kiln_onnx_elements_per_byte(weight.data_dtype) > 1;
   if (weight.data_dtype == KILN_BOOL) weight.data = strict_bools(reader->arena, &weight);
   return weight;
+}
+
+kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const char *label) {
+  return kiln_weight_unpacked(reader->arena, read_as_stored(reader, message, label));
+}
+
+kiln_weight kiln_read_initializer(kiln_reader *reader, kiln_message message) {
+  enum { LEAST_PACKED_BYTES = 4096 }; /* The builder would fold smaller ones at once. */
+  kiln_weight weight = read_as_stored(reader, message, NULL);
+  bool stays = weight.dtype == weight.data_dtype && kiln_weight_bytes(&weight) > LEAST_PACKED_BYTES;
+  return stays ? weight : kiln_weight_unpacked(reader->arena, weight);
 }
 
 /* ---- Sparse tensors */

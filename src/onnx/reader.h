@@ -28,6 +28,8 @@ void kiln_onnx_check_size(kiln_arena *scratch, int rank, const int64_t *dims, co
 /* With a NULL label, messages call it a weight, by its own name. A sparse tensor is made dense. */
 kiln_weight kiln_read_tensor(kiln_reader *reader, kiln_message message, const char *label);
 kiln_weight kiln_read_sparse_tensor(kiln_reader *reader, kiln_message message, const char *label);
+/* A large one may be left packed. */
+kiln_weight kiln_read_initializer(kiln_reader *reader, kiln_message message);
 
 /* ---- read_type.c */
 

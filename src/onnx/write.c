@@ -23,6 +23,12 @@ typedef struct {
 
 /* Encodes `count` elements from `first` on as `dtype`. `to` has room for them unpacked. */
 static void encode_elements(uint8_t *to, kiln_dtype dtype, const kiln_weight *weight, int64_t first, int64_t count) {
+  if (weight->packed) {
+    const char *from = (const char *)weight->data + kiln_onnx_data_bytes(dtype, first);
+    memcpy(to, from, kiln_onnx_data_bytes(dtype, count));
+    kiln_file_evict(from, kiln_onnx_data_bytes(dtype, count));
+    return;
+  }
   size_t width = kiln_dtype_bytes(weight->data_dtype);
   const char *from = (const char *)weight->data + (size_t)first * width;
   if (dtype == weight->data_dtype) memcpy(to, from, (size_t)count * width); /* keeps the bits of every NaN */

@@ -176,10 +176,7 @@ static void lower_qlinear_concat(kiln_site *site) {
 /* Takes the bytes of the last axis apart, low bits first, and keeps `length` numbers. */
 static kiln_value *unpack(kiln_value *bytes, int bits, kiln_size length) {
   int last = kiln_rank(bytes) - 1;
-  kiln_value *shifts =
-      kiln_cast(kiln_steps(bytes->graph, kiln_size_of(0), kiln_size_of(bits), kiln_size_of(8 / bits)), KILN_UINT8);
-  kiln_value *numbers = kiln_binary(KILN_OP_SHIFT_RIGHT, kiln_insert_axis(bytes, last + 1), shifts);
-  numbers = kiln_merge_axes(kiln_and(numbers, kiln_like(numbers, (1 << bits) - 1)), last, last + 2);
+  kiln_value *numbers = kiln_unpack_bits(bytes, bits);
   kiln_expect_at_most(bytes->graph, length, kiln_dim(numbers, last), "the numbers must fit in the packed tensor");
   return kiln_part(numbers, last, 0, length);
 }
