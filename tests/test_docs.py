@@ -71,12 +71,18 @@ def test_a_tensorrt_user_gets_across(follow, tmp_path):
     assert printed.endswith("{'scores': (2, 4, 7, 7)}\n")
 
 
+def test_the_architecture_page_quotes_the_source():
+    source = "".join(path.read_text() for path in (ROOT / "src").glob("*/*.c"))
+    quotes = re.findall(r"^```c\n(.*?)^```", (ROOT / "docs/architecture.md").read_text(), re.M | re.S)
+    assert quotes and [quote for quote in quotes if quote not in source] == []
+
+
 def test_links_lead_somewhere():
     def anchors(page):
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for file, anchor in re.findall(r"\]\((?!https?:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
             target = page.parent / file if file else page
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {file}#{anchor}"
