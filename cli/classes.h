@@ -3,7 +3,7 @@
 
 #include "files.h"
 
-/* One name on each line, in UTF-8, UTF-16 or Latin-1. The result has exactly `class_count` names. */
+/* One name on each line, in UTF-8, UTF-16 or Windows-1252. The result has exactly `class_count` names. */
 text_list parse_labels(blob contents, int64_t class_count);
 
 typedef struct {

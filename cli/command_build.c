@@ -3,6 +3,7 @@
 #include "files.h"
 #include "guard.h"
 #include "preprocess.h"
+#include "saving.h"
 #include "text.h"
 #include "timing.h"
 

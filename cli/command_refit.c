@@ -1,6 +1,7 @@
 #include "commands.h"
 #include "engine_flags.h"
 #include "files.h"
+#include "saving.h"
 #include "timing.h"
 
 static void refit(const command_line *line) {

@@ -11,7 +11,8 @@ static const flag_group verify_flags = {
     "Verifying",
     (const flag_spec[]){
         {"--samples", "DIR", "Several samples: subfolders, .npz files or, with one input, any input files."},
-        {"--expected", "DIR", "Compare with output_K.npy or output_K.pb in DIR. A sample's own folder may hold them."},
+        {"--expected", "DIR",
+         "Compare with output_K.npy or .pb in DIR, or with an .npz file. A sample's own folder may hold them."},
         {"--tolerance", "E",
          "The relative error allowed. Default 1e-4; 1e-2 for fp16 and tf32; 3e-2 for bf16; 0.1 for 8 bits."},
         {"--reduce", "DIR", "On failure, write the smallest failing part of the model, and its inputs, to DIR."},

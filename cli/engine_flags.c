@@ -94,7 +94,7 @@ static kiln_precision precision(const command_line *line) {
 static void destroy_options(void *options) { kiln_options_destroy(options); }
 static void destroy_engine(void *engine) { kiln_engine_destroy(engine); }
 
-static kiln_options *create_options(void) {
+kiln_options *create_options(void) {
   kiln_options *options;
   check(kiln_options_create(&options));
   defer(destroy_options, options);
@@ -103,7 +103,7 @@ static kiln_options *create_options(void) {
 
 typedef kiln_status (*engine_maker)(const char *path, const kiln_options *options, kiln_engine **out_engine);
 
-static kiln_engine *keep_engine(kiln_engine *engine) {
+kiln_engine *keep_engine(kiln_engine *engine) {
   defer(destroy_engine, engine);
   clear_progress();
   return engine;

@@ -6,7 +6,7 @@
 #include "kiln_network.h"
 #include "weights.h"
 
-extern const flag_group device_flags, build_flags, dla_flags, shape_flags, profile_flags, report_flags;
+extern const flag_group device_flags, build_flags, format_flags, dla_flags, shape_flags, profile_flags, report_flags;
 
 /* The groups of every subcommand that takes an engine or a model. */
 #define ENGINE_FLAG_GROUPS                                                                                   \
@@ -25,6 +25,10 @@ kiln_engine *build_reference_engine(const command_line *line, kiln_options *opti
 /* All options but the layer rules, the scales and the profiles. The innermost scope owns them. */
 kiln_options *read_basic_options(const command_line *line);
 
+/* The default options, and an engine that has just been made. The innermost scope owns both. */
+kiln_options *create_options(void);
+kiln_engine *keep_engine(kiln_engine *engine);
+
 /* Loads each library that --plugins names. The functions above do that themselves. */
 void load_plugins(const command_line *line);
 bool is_engine_file(const char *path);
@@ -35,7 +39,8 @@ void check_result_file(const command_line *line, const char *flag);
 /* Such as "cuda (NVIDIA H100 80GB HBM3)". */
 const char *describe_device(const kiln_engine *engine);
 
-/* The parts of the above that set layer rules and optimization profiles. */
+/* The parts of the above that set layer rules, IO formats and optimization profiles. */
+void apply_format_flags(const command_line *line, kiln_options *options);
 void apply_precision_flags(const command_line *line, kiln_options *options);
 void apply_profile_flags(const command_line *line, kiln_options *options);
 /* `is_target` says that --target=dla was given. */

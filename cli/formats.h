@@ -1,11 +1,7 @@
 /* IO formats. Files and flags speak of tensors as the model has them, and these convert. */
 #pragma once
 
-#include "flags.h"
-
-extern const flag_group format_flags;
-
-void apply_format_flags(const command_line *line, kiln_options *options);
+#include "scope.h"
 
 /* The type and shape that the model has for an input or output. */
 kiln_tensor model_type(const kiln_engine *engine, kiln_io_side side, int index);

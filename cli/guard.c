@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "calibration.h"
+#include "engine_flags.h"
 #include "samples.h"
 #include "tensor.h"
 #include "terminal.h"
@@ -74,8 +74,6 @@ void check_guard_flags(const command_line *line) {
     fail("cannot read the samples in '%s'; give a folder of input files", samples->value);
 }
 
-static void destroy_options(void *options) { kiln_options_destroy(options); }
-
 char *guard_engine(const command_line *line, kiln_engine *engine) {
   const setting *samples = find_setting(line, "--samples");
   if (!wants_guard(line)) return NULL;
@@ -84,9 +82,7 @@ char *guard_engine(const command_line *line, kiln_engine *engine) {
   input_set flags = {.profile = -1, .preprocessing = read_image_flags(line)};
   visit_samples(samples->value, engine, &flags, store_sample, store);
 
-  kiln_options *options;
-  check(kiln_options_create(&options));
-  defer(destroy_options, options);
+  kiln_options *options = create_options();
   report_to_terminal(options, false);
   char *report;
   check(kiln_engine_guard(engine, options, store->sample_count, store->tensors, max_error(line),

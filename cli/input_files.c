@@ -1,21 +1,11 @@
 /* Finding and reading the file for each input. */
 #include <string.h>
-#include <strings.h>
 
 #include "formats.h"
 #include "inputs.h"
 #include "npy.h"
 #include "tensor.h"
 #include "terminal.h"
-
-/* In order of preference, where a folder has several files for one input. */
-static const char *const input_extensions[] = {"pb", "npy", "npz", "png", "jpg", "jpeg"};
-
-bool has_input_extension(const char *name) {
-  for (int i = 0; i < COUNT_OF(input_extensions); i++)
-    if (strcasecmp(file_extension(name), input_extensions[i]) == 0) return true;
-  return false;
-}
 
 static void accept_tensor(input_set *inputs, int index, kiln_tensor tensor, const char *origin) {
   const char *name = kiln_engine_input_name(inputs->engine, index);
@@ -52,40 +42,12 @@ static kiln_tensor image_type(const input_set *inputs, int index) {
   return usual;
 }
 
-/* The position in `files` of `stem` with a known extension, or -1. `skip` is a position to pass over. */
-static int find_stem(text_list files, const char *stem, int skip) {
-  size_t length = strlen(stem);
-  for (int kind = 0; kind < COUNT_OF(input_extensions); kind++) {
-    for (int i = 0; i < files.count; i++) {
-      const char *file = files.items[i];
-      if (i == skip || !starts_with(file, stem) || file[length] != '.') continue;
-      if (strcasecmp(file + length + 1, input_extensions[kind]) == 0) return i;
-    }
-  }
-  return -1;
-}
-
-/* Characters that file names cannot hold may be written as '_'. */
 static int find_by_name(text_list files, const char *input, int skip) {
-  int found = find_stem(files, input, skip);
-  if (found >= 0) return found;
-  char *safe = copy_text(input, strlen(input));
-  for (char *at = safe; (at = strpbrk(at, "/\\:")); at++) *at = '_';
-  return find_stem(files, safe, skip);
+  return find_named_file(files, input, INPUT_EXTENSIONS, skip);
 }
 
-/* numpy.savez calls unnamed arrays arr_K. */
 static int find_by_number(text_list files, int index, int skip) {
-  int found = find_stem(files, format_text("input_%d", index), skip);
-  return found >= 0 ? found : find_stem(files, format_text("arr_%d", index), skip);
-}
-
-static const char *list_some(text_list files) {
-  enum { MOST_LISTED = 8 };
-  const char *list = NULL;
-  for (int i = 0; i < files.count && i < MOST_LISTED; i++) list = append_text(list, ", ", files.items[i]);
-  if (files.count > MOST_LISTED) return format_text("%s and %d more", list, files.count - MOST_LISTED);
-  return list ? list : "nothing";
+  return find_numbered_file(files, "input", index, INPUT_EXTENSIONS, skip);
 }
 
 /* Keras names its inputs input_1, input_2 and so on, so numbers come first only if they account for every input. */
@@ -97,7 +59,7 @@ static int choose_file(const input_set *inputs, int index, text_list files, cons
   int chosen = all_numbered || named < 0 ? numbered : named;
   if (chosen < 0)
     fail("'%s' has nothing for input '%s': add input_%d.npy, input_%d.pb or %s.npy, or use --input. It holds %s", place,
-         name, index, index, name, list_some(files));
+         name, index, index, name, list_some_files(files));
 
   int rival = all_numbered ? find_by_number(files, index, chosen) : -1;
   if (rival < 0 && !starts_with(name, "input_")) rival = find_by_name(files, name, chosen);
@@ -126,19 +88,14 @@ static kiln_tensor fit_picture(const input_set *inputs, int index, image picture
 
 static void load_contents(input_set *inputs, int index, blob contents) {
   const char *path = contents.name, *name = kiln_engine_input_name(inputs->engine, index);
-  if (is_npy(contents)) {
-    accept_tensor(inputs, index, parse_npy(contents), path);
+  if (is_tensor_file(contents)) {
+    accept_tensor(inputs, index, read_tensor(contents), path);
   } else if (is_npz(contents)) {
     npz_archive archive = open_npz(contents);
     load_member(inputs, index, &archive, true);
   } else if (is_jpeg(contents) || is_png(contents)) {
     image picture = is_jpeg(contents) ? decode_jpeg(contents) : decode_png(contents);
     accept_tensor(inputs, index, fit_picture(inputs, index, picture), path);
-  } else if (strcasecmp(file_extension(path), "pb") == 0) {
-    kiln_tensor *tensor;
-    check(kiln_tensor_read_onnx(path, &tensor));
-    defer(kiln_free, tensor);
-    accept_tensor(inputs, index, *tensor, path);
   } else {
     fail("'%s', for input '%s', is %s; give a .npy, .npz, .pb, JPEG or PNG file", path, name,
          contents.size == 0 ? "empty" : "in no format that kiln reads");

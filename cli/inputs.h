@@ -2,7 +2,10 @@
 #pragma once
 
 #include "preprocess.h"
+#include "tensor_files.h"
 #include "values.h"
+
+#define INPUT_EXTENSIONS TENSOR_EXTENSIONS "|npz|png|jpg|jpeg"
 
 extern const flag_group input_flags;
 
@@ -28,7 +31,6 @@ void load_inputs(input_set *inputs, const command_line *line);
 void load_sample(input_set *inputs, const char *path);
 /* Reads a .npy, .npz, .pb, JPEG or PNG file. Its contents tell which. */
 void load_input_file(input_set *inputs, int index, const char *path);
-bool has_input_extension(const char *name);
 
 /* Each deals with the inputs that are still empty. Made-up values are the same every time. */
 void make_up_inputs(input_set *inputs);

@@ -17,7 +17,7 @@ static const char *const type_codes[] = {
     [KILN_INT64] = "i8",  [KILN_UINT8] = "u1",   [KILN_UINT16] = "u2",  [KILN_UINT32] = "u4",
     [KILN_UINT64] = "u8", [KILN_FLOAT16] = "f2", [KILN_FLOAT32] = "f4", [KILN_FLOAT64] = "f8"};
 
-bool npy_has_dtype(kiln_dtype dtype) { return (int)dtype < COUNT_OF(type_codes) && type_codes[dtype]; }
+static bool npy_has_dtype(kiln_dtype dtype) { return (int)dtype < COUNT_OF(type_codes) && type_codes[dtype]; }
 
 bool is_npy(blob contents) { return blob_starts_with(contents, SIGNATURE); }
 

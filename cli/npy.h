@@ -8,7 +8,6 @@ bool is_npy(blob contents);
 kiln_tensor parse_npy(blob contents);
 /* Types that the format lacks, such as bfloat16, are written as float32. */
 void write_npy(FILE *stream, const kiln_tensor *tensor);
-bool npy_has_dtype(kiln_dtype dtype);
 
 typedef struct {
   blob contents;

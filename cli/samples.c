@@ -1,7 +1,5 @@
 #include "samples.h"
 
-#include <strings.h>
-
 #include "terminal.h"
 
 typedef struct {
@@ -16,18 +14,30 @@ typedef struct {
 static bool holds_input_files(const char *folder) {
   text_list names = list_folder(folder);
   for (int i = 0; i < names.count; i++)
-    if (has_input_extension(names.items[i])) return true;
+    if (has_extension(names.items[i], INPUT_EXTENSIONS)) return true;
   return false;
 }
 
 static bool is_sample(const char *path, const char *name, int input_count) {
   if (is_folder(path)) return holds_input_files(path);
   if (starts_with(name, "output_")) return false;
-  return input_count == 1 ? has_input_extension(name) : strcasecmp(file_extension(name), "npz") == 0;
+  return has_extension(name, input_count == 1 ? INPUT_EXTENSIONS : "npz");
+}
+
+/* Other files are strays, such as a README. These were meant as samples. */
+static void warn_of_unread_pictures(const char *folder, text_list names) {
+  text_list unread = {0, allocate(names.count, sizeof *unread.items)};
+  for (int i = 0; i < names.count; i++)
+    if (has_extension(names.items[i], "avif|bmp|gif|heic|heif|pgm|ppm|tif|tiff|webp"))
+      unread.items[unread.count++] = names.items[i];
+  if (unread.count > 0)
+    print_warning("'%s' has pictures that kiln cannot read, and leaves out: %s; convert them to PNG or JPEG", folder,
+                  list_some_files(unread));
 }
 
 static text_list list_samples(const char *folder, int input_count) {
   text_list names = is_folder(folder) ? list_folder(folder) : (text_list){0};
+  if (input_count == 1) warn_of_unread_pictures(folder, names);
   text_list samples = {0, allocate(names.count + 1, sizeof *samples.items)};
   for (int i = 0; i < names.count; i++) {
     const char *path = join_path(folder, names.items[i]);

@@ -1,40 +1,40 @@
 #include "saved_outputs.h"
 
-#include <string.h>
-
 #include "formats.h"
 #include "npy.h"
+#include "tensor_files.h"
 
-static const char *find_file(const char *folder, const char *stem) {
-  static const char *const extensions[] = {"pb", "npy"};
-  for (int i = 0; i < COUNT_OF(extensions); i++) {
-    const char *path = join_path(folder, format_text("%s.%s", stem, extensions[i]));
-    if (file_starts_with(path, "")) return path;
-  }
-  return NULL;
+bool has_saved_outputs(const char *path) {
+  return is_folder(path) && find_named_file(list_folder(path), "output_0", TENSOR_EXTENSIONS, -1) >= 0;
 }
 
-bool has_saved_outputs(const char *path) { return find_file(path, "output_0"); }
-
-static kiln_tensor read_tensor(const char *path) {
-  if (strcmp(file_extension(path), "npy") == 0) return parse_npy(read_file(path));
-  kiln_tensor *tensor;
-  check(kiln_tensor_read_onnx(path, &tensor));
-  defer(kiln_free, tensor);
-  return *tensor;
+static int choose_file(const kiln_engine *engine, int index, text_list files, const char *place) {
+  const char *name = kiln_engine_output_name(engine, index);
+  bool numbered = find_numbered_file(files, "output", 0, TENSOR_EXTENSIONS, -1) >= 0;
+  int found = numbered ? find_numbered_file(files, "output", index, TENSOR_EXTENSIONS, -1)
+                       : find_named_file(files, name, TENSOR_EXTENSIONS, -1);
+  if (found >= 0) return found;
+  const char *stem = numbered ? format_text("output_%d", index) : as_file_name(name);
+  fail("'%s' has nothing for output '%s'; add %s.npy or %s.pb. It holds %s", place, name, stem, stem,
+       list_some_files(files));
 }
 
-const kiln_tensor *load_saved_outputs(const kiln_engine *engine, const char *folder) {
-  if (!is_folder(folder)) fail("there is no folder '%s'; name the one that holds the saved outputs", folder);
+static npz_archive open_archive(const char *path) {
+  blob contents = file_starts_with(path, "") ? read_file(path) : (blob){0};
+  if (!is_npz(contents))
+    fail("there is no folder '%s'; name the folder or .npz file that holds the saved outputs", path);
+  return open_npz(contents);
+}
+
+const kiln_tensor *load_saved_outputs(const kiln_engine *engine, const char *place) {
+  bool is_archive = !is_folder(place);
+  npz_archive archive = is_archive ? open_archive(place) : (npz_archive){0};
+  text_list files = is_archive ? archive.names : list_folder(place);
   kiln_tensor *tensors = allocate(kiln_engine_output_count(engine), sizeof *tensors);
-  bool numbered = has_saved_outputs(folder);
   for (int i = 0; i < kiln_engine_output_count(engine); i++) {
-    const char *name = kiln_engine_output_name(engine, i);
-    char *stem = numbered ? format_text("output_%d", i) : format_text("%s", name);
-    for (char *at = stem; (at = strpbrk(at, "/\\:")); at++) *at = '_';
-    const char *path = find_file(folder, stem);
-    if (!path) fail("'%s' has nothing for output '%s'; add %s.npy or %s.pb", folder, name, stem, stem);
-    tensors[i] = read_tensor(path);
+    int file = choose_file(engine, i, files, place);
+    const char *path = join_path(place, files.items[file]);
+    tensors[i] = is_archive ? read_npz_member(&archive, file) : read_tensor(read_file(path));
     if (has_format(engine, KILN_SIDE_OUTPUT, i))
       tensors[i] = pack_file_tensor(engine, KILN_SIDE_OUTPUT, i, &tensors[i], format_text("'%s'", path));
   }

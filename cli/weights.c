@@ -1,13 +1,12 @@
 #include "weights.h"
 
 #include <string.h>
-#include <strings.h>
-#include <sys/stat.h>
 
 #include "engine_flags.h"
 #include "json.h"
 #include "npy.h"
 #include "tensor.h"
+#include "tensor_files.h"
 #include "terminal.h"
 
 const flag_group refit_flags = {
@@ -16,39 +15,6 @@ const flag_group refit_flags = {
                      {"--weights", "FILE.npz|NAME=FILE",
                       "Replace weights by name: all in an archive, or one from a .npy or .pb file.", .repeats = true},
                      {0}}};
-
-const flag_group saving_flags = {
-    "Output",
-    (const flag_spec[]){{"--saveEngine", "ENGINE", "The engine file to write. Required.", "-o"},
-                        {"--refit", NULL, "Store no weight rounded, so that any few of them can be replaced."},
-                        {"--stripWeights", NULL, "Leave the weights out. The engine runs once it is refitted."},
-                        {0}}};
-
-kiln_saved_weights saved_weights(const command_line *line) {
-  if (find_setting(line, "--stripWeights")) return KILN_WEIGHTS_STRIPPED;
-  return find_setting(line, "--refit") ? KILN_WEIGHTS_EXACT : KILN_WEIGHTS_COMPACT;
-}
-
-void report_saved(const command_line *line, const char *verb, const kiln_engine *engine, char *guard_report,
-                  double seconds) {
-  const char *path = find_setting(line, "--saveEngine")->value;
-  struct stat file;
-  int64_t bytes = stat(path, &file) == 0 ? file.st_size : 0;
-  if (!find_setting(line, "--json")) {
-    if (guard_report) puts(mask_control_characters(guard_report));
-    printf("%s %s (%.2f MiB) for %s in %.2f s\n", verb, path, (double)bytes / (1 << 20), describe_device(engine),
-           seconds);
-    return;
-  }
-  json_writer json = {stdout};
-  json_open(&json, NULL, '{');
-  json_string(&json, "engine", path);
-  json_device_members(&json, engine);
-  json_integer(&json, "bytes", bytes);
-  json_number(&json, "seconds", seconds);
-  if (guard_report) json_verbatim(&json, "guard", guard_report);
-  json_close(&json, '}');
-}
 
 /* ---- Refitting */
 
@@ -84,21 +50,9 @@ static void add_archive(weight_set *set, const char *path) {
   npz_archive archive = open_npz(contents);
   for (int i = 0; i < archive.names.count; i++) {
     const char *member = archive.names.items[i];
-    size_t length = strlen(member) - (strcmp(file_extension(member), "npy") == 0 ? strlen(".npy") : 0);
+    size_t length = strlen(member) - (has_extension(member, "npy") ? strlen(".npy") : 0);
     add_weight(set, copy_text(member, length), read_npz_member(&archive, i), path);
   }
-}
-
-static kiln_tensor read_weight(const char *path) {
-  if (strcasecmp(file_extension(path), "pb") == 0) {
-    kiln_tensor *tensor;
-    check(kiln_tensor_read_onnx(path, &tensor));
-    defer(kiln_free, tensor);
-    return *tensor;
-  }
-  blob contents = read_file(path);
-  if (!is_npy(contents)) fail("'%s' is in no format that kiln reads a weight from; give a .npy or .pb file", path);
-  return parse_npy(contents);
 }
 
 typedef struct {
@@ -115,33 +69,28 @@ static void refit_by_name(void *argument) {
   for (const setting *given = r->line->settings; given < r->line->settings + r->line->count; given++) {
     if (!is_setting(given, "--weights")) continue;
     const char *equals = strchr(given->value, '=');
-    if (!equals || strcasecmp(file_extension(given->value), "npz") == 0) add_archive(&set, given->value);
+    if (!equals || has_extension(given->value, "npz")) add_archive(&set, given->value);
     else
-      add_weight(&set, copy_text(given->value, (size_t)(equals - given->value)), read_weight(equals + 1), equals + 1);
+      add_weight(&set, copy_text(given->value, (size_t)(equals - given->value)), read_tensor(read_file(equals + 1)),
+                 equals + 1);
   }
   check(kiln_engine_refit(r->engine, set.count, set.names, set.tensors, r->options, &r->result));
 }
 
-static void destroy_options(void *options) { kiln_options_destroy(options); }
-static void destroy_engine(void *engine) { kiln_engine_destroy(engine); }
-
 kiln_engine *refit_engine(const command_line *line, kiln_engine *engine) {
   if (!find_setting_in(line, &refit_flags)) return engine;
-  kiln_options *options;
-  check(kiln_options_create(&options));
-  defer(destroy_options, options);
+  kiln_options *options = create_options();
   report_to_terminal(options, false);
   const setting *model = find_setting(line, "--refitFromOnnx");
   if (model) {
     check(kiln_engine_refit_onnx(engine, model->value, options, &engine));
-    defer(destroy_engine, engine);
+    keep_engine(engine);
   }
   if (find_setting(line, "--weights")) {
     refitting r = {line, engine, options};
     run_inner_scope(refit_by_name, &r);
-    defer(destroy_engine, engine = r.result);
+    engine = keep_engine(r.result);
   }
-  clear_progress();
   return engine;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "saving.h"
 #include "terminal.h"
 #include "trtexec.h"
 

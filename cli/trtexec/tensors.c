@@ -102,12 +102,6 @@ void save_tensor(const char *path, const kiln_tensor *tensor, tensor_writer writ
   run_inner_scope(write_tensor_file, &(tensor_file){path, tensor, write});
 }
 
-const char *as_file_name(const char *name) {
-  char *plain = format_text("%s", name);
-  for (char *at = plain; (at = strpbrk(at, "/\\:")); at++) *at = '_';
-  return plain;
-}
-
 /* ---- Inputs */
 
 static input_set copy_inputs(const input_set *inputs) {

@@ -77,8 +77,6 @@ typedef void (*tensor_writer)(FILE *stream, const kiln_tensor *tensor);
 
 void write_raw(FILE *stream, const kiln_tensor *tensor);
 void save_tensor(const char *path, const kiln_tensor *tensor, tensor_writer write);
-/* A tensor's name, with nothing in it that would lead to another folder. */
-const char *as_file_name(const char *name);
 /* All of them, with spaces between. */
 const char *spell_values(const kiln_tensor *tensor);
 
