@@ -91,7 +91,11 @@ def test_a_timing_cache_keeps_choices_for_other_models_and_later_releases(tmp_pa
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("my notes\n", "is not a timing cache"), (HEADING + "00ab 3 product 1 2\n", "damaged at '00ab 3 product 1 2'")],
+    [
+        ("my notes\n", "is not a timing cache"),
+        (HEADING + "00ab 3 product 1 2\n", "damaged at '00ab 3 product 1 2'"),
+        (HEADING + "\0", "zero byte"),
+    ],
 )
 def test_another_file_is_refused_and_left_alone(tmp_path, text, message):
     (tmp_path / "timing").write_text(text)

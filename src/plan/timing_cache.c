@@ -74,6 +74,8 @@ static void read_file(kiln_timing_cache *cache) {
   if (strncmp(text, HEADING, strlen(HEADING)) != 0)
     kiln_raise(KILN_INVALID_ARGUMENT,
                "%s is not a timing cache of TensorKiln; name another file, which need not exist yet", cache->path);
+  if (memchr(file.data, 0, file.size))
+    kiln_raise(KILN_INVALID_ARGUMENT, "the timing cache %s is damaged: it holds a zero byte; delete it", cache->path);
   strtok_r(text, "\r\n", &rest);
   for (const char *line; (line = strtok_r(NULL, "\r\n", &rest));) {
     entry found = {0};
