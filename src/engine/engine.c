@@ -63,6 +63,7 @@ typedef struct {
   kiln_engine *engine;
   kiln_engine_request request;
   bool uses_cache;
+  const char *written_by; /* the release of an engine file */
 } job;
 
 static void open_gpu(kiln_arena *arena, void *user) {
@@ -132,6 +133,7 @@ static void read_model(kiln_arena *arena, void *user) {
     engine->model = contents.model;
     engine->options->recipe = contents.recipe;
     built_for = contents.target;
+    ((job *)user)->written_by = contents.written_by;
     engine->known_choices = contents.choices;
     tuned_for = contents.device;
     engine->options->optimization_level = 0; /* Loading never tunes. */
@@ -203,6 +205,7 @@ kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_en
     *out_engine = engine;
     return KILN_OK;
   }
+  status = kiln_advise_upgrade(status, j.written_by);
   kiln_engine_destroy(engine);
   kiln_code code = kiln_status_code(status);
   bool about_model = code == KILN_INVALID_MODEL || code == KILN_UNSUPPORTED || code == KILN_OUT_OF_MEMORY;

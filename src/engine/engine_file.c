@@ -258,6 +258,28 @@ static int recognise(const kiln_section_entry *entry) {
   return -1;
 }
 
+kiln_status kiln_advise_upgrade(kiln_status status, const char *written_by) {
+  kiln_code code = kiln_status_code(status);
+  bool is_later = written_by && strverscmp(written_by, KILN_VERSION) > 0;
+  if (!is_later || (code != KILN_UNSUPPORTED && code != KILN_INVALID_MODEL)) return status;
+  kiln_status advice = kiln_fail(KILN_UNSUPPORTED,
+                                 "the engine file was written by TensorKiln %s, and holds something that %s cannot "
+                                 "take; upgrade to %s or later. This release says: %s",
+                                 written_by, KILN_VERSION, written_by, kiln_status_message(status));
+  kiln_status_destroy(status);
+  return advice;
+}
+
+static void read_stable_part(kiln_arena *arena, const kiln_bytes *parts, kiln_engine_file *contents) {
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) kiln_raise_status(kiln_advise_upgrade(kiln_caught(), contents->written_by));
+  read_recipe(arena, kiln_message_of(parts[SECTION_RECIPE]), contents);
+  contents->model =
+      kiln_onnx_read(arena, parts[SECTION_MODEL], &(kiln_onnx_storage){.embedded = parts[SECTION_WEIGHTS]});
+  kiln_formats_check_stored(contents->model, &contents->recipe);
+  kiln_trap_end(&trap);
+}
+
 kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file) {
   kiln_sections sections = kiln_sections_read(arena, file);
   kiln_bytes parts[SECTION_COUNT] = {0};
@@ -269,11 +291,8 @@ kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file) {
   for (int i = 0; i < SECTION_COUNT; i++)
     if (known_sections[i].required && !parts[i].data) invalid("a section is missing");
 
-  kiln_engine_file contents = {.device = ""};
-  read_recipe(arena, kiln_message_of(parts[SECTION_RECIPE]), &contents);
-  contents.model =
-      kiln_onnx_read(arena, parts[SECTION_MODEL], &(kiln_onnx_storage){.embedded = parts[SECTION_WEIGHTS]});
-  kiln_formats_check_stored(contents.model, &contents.recipe);
+  kiln_engine_file contents = {.device = "", .written_by = sections.written_by};
+  read_stable_part(arena, parts, &contents);
   if (strcmp(sections.written_by, KILN_VERSION) == 0) kiln_kernels_decode(arena, parts[SECTION_CACHE], &contents);
   return contents;
 }

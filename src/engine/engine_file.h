@@ -23,12 +23,16 @@ typedef struct {
   const char *device; /* the kind of device that the choices were made for */
   kiln_choices choices;
   kiln_code_cache code;
+
+  const char *written_by; /* reading only: a release */
 } kiln_engine_file;
 
 /* Whether the bytes start as an engine file does. */
 bool kiln_is_engine_file(kiln_bytes file);
 /* Verifies every checksum. The result points into `file`. */
 kiln_engine_file kiln_engine_file_read(kiln_arena *arena, kiln_bytes file);
+/* Consumes a failure to take a file's contents. If a later release wrote them, the result says to upgrade to that. */
+kiln_status kiln_advise_upgrade(kiln_status status, const char *written_by);
 /* The same contents give the same bytes. */
 void kiln_engine_file_write(kiln_arena *scratch, const kiln_engine_file *contents, const char *path);
 

@@ -110,6 +110,53 @@ TEST(an_unknown_section_is_skipped_unless_required) {
   assert_failure(try_reading(arena, with_section(arena, (kiln_section_entry){"model", 2, .required = 1})), "upgrade");
 }
 
+/* Loads the file with another header, at the offsets of docs/engine-format.md. */
+static kiln_status load_from_release(kiln_arena *arena, kiln_bytes file, const char *release, uint32_t format) {
+  enum { FORMAT = 8, COUNT = 12, WRITTEN_BY = 16, NEEDS = 32, RELEASE_BYTES = 16, CHECKSUM = 56 };
+  char *bytes = kiln_duplicate(arena, file.data, file.size), *end = bytes + file.size - sizeof(uint64_t);
+  memcpy(bytes + FORMAT, &format, sizeof format);
+  strncpy(bytes + WRITTEN_BY, release, RELEASE_BYTES);
+  if (format > 1) strncpy(bytes + NEEDS, "98.0.0", RELEASE_BYTES);
+  uint64_t checksum = kiln_hash(bytes, CHECKSUM, 0);
+  memcpy(bytes + CHECKSUM, &checksum, sizeof checksum);
+  size_t table_bytes = (size_t)bytes[COUNT] * sizeof(kiln_section_entry);
+  checksum = kiln_hash(end - table_bytes, table_bytes, checksum);
+  memcpy(end, &checksum, sizeof checksum);
+  kiln_engine *engine;
+  kiln_status status = kiln_engine_load_from_memory(bytes, file.size, NULL, &engine);
+  kiln_engine_destroy(engine);
+  return status;
+}
+
+/* y = OPERATOR(x), with a precision that need not be one of this release's. */
+static kiln_bytes one_node(kiln_arena *arena, const char *op_type, int precision) {
+  kiln_encoder encoder = {.arena = arena}, *out = &encoder;
+  kiln_encode_integer(out, MODEL_IR_VERSION, 8);
+  encode_opset(out, MODEL_OPSET);
+  size_t graph = kiln_encode_begin(out, MODEL_GRAPH);
+  IN_FIELD(out, GRAPH_NODE) encode_node_head(out, op_type, "x", "y");
+  encode_port(out, GRAPH_INPUT, "x");
+  encode_port(out, GRAPH_OUTPUT, "y");
+  kiln_encode_end(out, graph);
+  kiln_engine_file contents = {kiln_onnx_read(arena, (kiln_bytes){out->data, out->size}, NULL),
+                               kiln_options_copy(arena, NULL)->recipe, KILN_TARGET_CPU};
+  contents.recipe.precision = precision;
+  return saved(arena, &contents);
+}
+
+TEST(a_file_from_a_later_release_loads_or_names_the_release_that_it_needs) {
+  kiln_bytes plain = one_node(arena, "Relu", 0);
+  assert_ok(load_from_release(arena, plain, "99.10.0", 1));
+  assert_failure(load_from_release(arena, plain, "99.10.0", 2), "by TensorKiln 99.10.0 and needs release 98.0.0");
+  kiln_bytes novel[] = {one_node(arena, "Foresee", 0), one_node(arena, "Relu", 77)};
+  for (int i = 0; i < KILN_COUNT(novel); i++) {
+    assert_failure(load_from_release(arena, novel[i], "99.10.0", 1), "upgrade to 99.10.0 or later");
+    kiln_status status = load_from_release(arena, novel[i], "0.0.9", 1);
+    assert_null(strstr(kiln_status_message(status), "upgrade to"));
+    assert_failure(status, i ? "invalid build setting" : "Foresee");
+  }
+}
+
 TEST(checksums_never_change) {
   assert_int_equal(kiln_hash("Engine files of every release depend on this number.", 52, 7),
                    UINT64_C(0x6842e3a5fb223cd6));
@@ -136,6 +183,7 @@ int main(void) {
       cmocka_unit_test(a_narrowed_weight_is_stored_in_16_bits),
       cmocka_unit_test(every_truncation_and_changed_byte_is_refused),
       cmocka_unit_test(an_unknown_section_is_skipped_unless_required),
+      cmocka_unit_test(a_file_from_a_later_release_loads_or_names_the_release_that_it_needs),
       cmocka_unit_test(checksums_never_change),
       cmocka_unit_test(an_abandoned_file_leaves_the_old_one),
   };
