@@ -6,7 +6,7 @@
 as 10.16, or as what KILN_TENSORRT_VERSION says: 8.6 or 11.
 """
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401
 
 import sys as _sys
 
@@ -22,13 +22,98 @@ from ._calibrators import (
 from ._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
 from ._context import IDebugListener, IExecutionContext, IOutputAllocator, IProfiler, Profiler
 from ._engine import ICudaEngine, IStreamReader, IStreamWriter, Runtime
-from ._enums import *
+from ._enums import (
+    ActivationType,
+    BuilderFlag,
+    CalibrationAlgoType,
+    CumulativeOperation,
+    DeviceType,
+    ElementWiseOperation,
+    EngineCapability,
+    ErrorCode,
+    ExecutionContextAllocationStrategy,
+    FillOperation,
+    GatherMode,
+    HardwareCompatibilityLevel,
+    InterpolationMode,
+    LayerInformationFormat,
+    LayerType,
+    MatrixOperation,
+    MemoryPoolType,
+    NetworkDefinitionCreationFlag,
+    OnnxParserFlag,
+    PaddingMode,
+    PluginFieldType,
+    PoolingType,
+    PreviewFeature,
+    ProfilingVerbosity,
+    QuantizationFlag,
+    ReduceOperation,
+    ResizeCoordinateTransformation,
+    ResizeMode,
+    ResizeRoundMode,
+    ResizeSelector,
+    RuntimePlatform,
+    SampleMode,
+    ScaleMode,
+    ScatterMode,
+    SliceMode,
+    TacticSource,
+    TensorFormat,
+    TensorIOMode,
+    TensorLocation,
+    TensorRTPhase,
+    TilingOptimizationLevel,
+    TopKOperation,
+    UnaryOperation,
+    WeightsRole,
+)
 from ._graph import ITensor
 from ._inspector import EngineInspector
 from ._layer import ILayer
-from ._layers_data import *
-from ._layers_math import *
-from ._layers_window import *
+from ._layers_data import (
+    ICastLayer,
+    IConcatenationLayer,
+    IConstantLayer,
+    IFillLayer,
+    IGatherLayer,
+    IIdentityLayer,
+    INonZeroLayer,
+    IOneHotLayer,
+    IScatterLayer,
+    IShapeLayer,
+    IShuffleLayer,
+    ISliceLayer,
+    ISqueezeLayer,
+    IUnsqueezeLayer,
+)
+from ._layers_math import (
+    IActivationLayer,
+    ICumulativeLayer,
+    IDequantizeLayer,
+    IEinsumLayer,
+    IElementWiseLayer,
+    IMatrixMultiplyLayer,
+    INormalizationLayer,
+    IParametricReLULayer,
+    IQuantizeLayer,
+    IReduceLayer,
+    IScaleLayer,
+    ISelectLayer,
+    ISoftMaxLayer,
+    ITopKLayer,
+    IUnaryLayer,
+)
+from ._layers_window import (
+    IConvolutionLayer,
+    IDeconvolutionLayer,
+    IFullyConnectedLayer,
+    IGridSampleLayer,
+    ILRNLayer,
+    IPaddingLayer,
+    IPoolingLayer,
+    IResizeLayer,
+)
 from ._logger import ILogger, Logger
 from ._network import INetworkDefinition
 from ._parser import OnnxParser, ParserError
