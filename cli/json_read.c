@@ -46,6 +46,6 @@ const json_value *read_json(const char *text) { return read_value(&text); }
 const json_value *json_member(const json_value *object, const char *key) {
   static const json_value missing = {.text = ""};
   JSON_EACH(member, object)
-    if (strcmp(member->key, key) == 0) return member;
+    if (member->key && strcmp(member->key, key) == 0) return member;
   return &missing;
 }

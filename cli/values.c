@@ -99,10 +99,8 @@ static named_shape parse_shape(const setting *source, named_value entry) {
 }
 
 shape_list parse_shapes(const setting *source) {
-  shape_list shapes = {0};
-  if (!source) return shapes;
-  text_list pieces = split_text(source->value, ',');
-  shapes.items = allocate(pieces.count, sizeof *shapes.items);
+  text_list pieces = source ? split_text(source->value, ',') : (text_list){0};
+  shape_list shapes = {0, allocate(pieces.count, sizeof *shapes.items)};
   for (int i = 0; i < pieces.count;) {
     named_value entry = parse_named_value(source, pieces.items[i++]);
     for (; i < pieces.count && !strchr(pieces.items[i], ':'); i++) {

@@ -37,8 +37,7 @@ command_line parse_trtexec_line(int count, char *const *words) {
 }
 
 named_list parse_named_list(const setting *source) {
-  if (!source) return (named_list){0};
-  text_list pieces = split_text(source->value, ',');
+  text_list pieces = source ? split_text(source->value, ',') : (text_list){0};
   named_list list = {pieces.count, allocate(pieces.count, sizeof *list.items)};
   for (int i = 0; i < list.count; i++) {
     list.items[i] = parse_named_value(source, pieces.items[i]);

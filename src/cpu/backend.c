@@ -107,7 +107,8 @@ static void replay(kiln_queue *queue, kiln_recording *recording, void *const *sl
   for (int i = 0; i < recording->count; i++) {
     const kiln_call *call = &recording->calls[i];
     launch.call = call;
-    launch.workspace = kiln_address_in(call->workspace, slots);
+    static _Alignas(ALIGNMENT) char no_workspace[1]; /* Kernels add offsets of 0, which C forbids for NULL. */
+    launch.workspace = call->workspace_bytes ? kiln_address_in(call->workspace, slots) : no_workspace;
     for (int k = 0; k < call->kernel->group->accesses.count; k++)
       launch.addresses[k] = kiln_address_in(call->addresses[k], slots);
     ((const kiln_cpu_kernel *)call->kernel)->run(&launch);

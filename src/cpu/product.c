@@ -48,8 +48,10 @@ static void multiply_pass(const kiln_cpu_format *format, const kiln_cpu_product 
  * stream from the second-level cache: with AVX2 on a Zen 3, that is 4% faster than passes short enough for the first.
  * Passes depend on the depth alone, and so does every sum. */
 void kiln_cpu_multiply(const kiln_cpu_format *format, const kiln_cpu_product *product) {
-  kiln_panel_product pass = {
-      .rows = product->rows, .table_pitch = product->table_pitch, .out_pitch = product->out_pitch};
+  kiln_panel_product pass = {.rows = product->rows,
+                             .table = product->table,
+                             .table_pitch = product->table_pitch,
+                             .out_pitch = product->out_pitch};
   if (!product->segments || !product->depth) multiply_pass(format, product, pass, 0);
   int64_t depth = kiln_cpu_piece(product->depth, KILN_PASS_STEPS, 4);
   int64_t segments = kiln_cpu_piece(product->segments, KILN_PASS_STEPS / KILN_MAX(product->depth, 1), 1);
