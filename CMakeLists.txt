@@ -72,7 +72,7 @@ endif()
 
 add_subdirectory(hosts/onnxruntime)
 
-if(KILN_BUILD_FUZZERS)
+if(KILN_BUILD_FUZZERS OR KILN_BUILD_TESTS)
   add_subdirectory(tests/fuzz)
 endif()
 
