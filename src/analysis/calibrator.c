@@ -1,14 +1,14 @@
 /* A calibrator runs a float32 engine whose outputs are the model's activations, and keeps a histogram of each. */
 #include <math.h>
 
-#include "analysis/compare.h"
 #include "analysis/trial.h"
+#include "base/compare.h"
 #include "base/threads.h"
 #include "formats/format.h"
+#include "model/survey.h"
 #include "quantize/calibration.h"
 #include "quantize/channels.h"
 #include "quantize/histogram.h"
-#include "quantize/survey.h"
 
 /* With fewer images or sequences than this, too many channels have yet to show their range. */
 enum { LEAST_ROWS_FOR_CHANNELS = 16 };
@@ -96,7 +96,7 @@ kiln_status kiln_calibrator_create(const kiln_engine *engine, const kiln_options
   if (!engine || !out_calibrator) return kiln_null_argument(__func__);
   *out_calibrator = NULL;
   kiln_arena *arena = kiln_arena_create(NULL);
-  if (!arena) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) return kiln_out_of_memory();
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) {
     kiln_arena_destroy(arena);

@@ -1,10 +1,10 @@
 /* Finds the nodes that the guard may widen, and how large their factors get. */
 #include <math.h>
 
-#include "analysis/compare.h"
 #include "analysis/guard.h"
-#include "engine/constraints.h"
-#include "quantize/survey.h"
+#include "base/compare.h"
+#include "model/survey.h"
+#include "recipe/constraints.h"
 
 typedef struct {
   kiln_arena *arena;

@@ -5,8 +5,8 @@
  * the model gives when each such node chooses by the engine's scores. */
 #pragma once
 
-#include "analysis/compare.h"
 #include "analysis/trial.h"
+#include "base/compare.h"
 
 /* A model whose choosing nodes go by an engine's scores. */
 typedef struct {

@@ -1,8 +1,8 @@
 /* Engines that are built to learn something about another, the subject. They log nothing, and all of this raises. */
 #pragma once
 
-#include "analysis/edit.h"
 #include "engine/engine.h"
+#include "model/edit.h"
 
 /* The subject's own options, for its own device. */
 kiln_options *kiln_trial_options(kiln_arena *arena, const kiln_engine *subject);

@@ -40,7 +40,7 @@ kiln_status kiln_verifier_create(const kiln_engine *engine, double tolerance, ki
     return kiln_fail(KILN_INVALID_ARGUMENT, "the tolerance is %g; use a relative error below 1, such as 0.01",
                      tolerance);
   kiln_arena *arena = kiln_arena_create(NULL);
-  if (!arena) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) return kiln_out_of_memory();
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) {
     kiln_arena_destroy(arena);
@@ -69,7 +69,7 @@ static kiln_status call_in(kiln_verifier *verifier, kiln_arena *scratch, task wo
 
 static kiln_status call(kiln_verifier *verifier, task work, void *user) {
   kiln_arena *scratch = kiln_arena_create(NULL);
-  if (!scratch) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!scratch) return kiln_out_of_memory();
   kiln_status status = call_in(verifier, scratch, work, user);
   kiln_arena_destroy(scratch);
   return status;

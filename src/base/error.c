@@ -96,3 +96,9 @@ void kiln_assertion_failed(const char *condition, const char *file, int line) {
 void kiln_free(void *memory) { free(memory); }
 
 const char *kiln_version(void) { return KILN_VERSION; }
+
+kiln_status kiln_null_argument(const char *function) {
+  return kiln_fail(KILN_INVALID_ARGUMENT, "%s was given NULL for a required argument; see kiln.h", function);
+}
+
+kiln_status kiln_out_of_memory(void) { return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some"); }

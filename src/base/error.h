@@ -33,6 +33,8 @@ kiln_status kiln_caught(void);
 
 /* Messages start in lower case, name the culprit, and end with the remedy after a semicolon. */
 kiln_status kiln_fail(kiln_code code, const char *format, ...) KILN_PRINTF(2, 3) __attribute__((returns_nonnull));
+kiln_status kiln_null_argument(const char *function) __attribute__((returns_nonnull));
+kiln_status kiln_out_of_memory(void) __attribute__((returns_nonnull));
 _Noreturn void kiln_raise(kiln_code code, const char *format, ...) KILN_PRINTF(2, 3);
 _Noreturn void kiln_raise_status(kiln_status status);
 

@@ -2,8 +2,8 @@
  * to float16 and back, or a quantizer and its dequantizer. */
 #include "dla/dla.h"
 #include "dla/limits.h"
-#include "engine/constraints.h"
 #include "quantize/quantize.h"
+#include "recipe/constraints.h"
 
 /* DLA rounds ties away from zero, and QuantizeLinear to even. So values first move outwards by this much of a step,
  * which is several times what float32 arithmetic can put a true tie off by. */

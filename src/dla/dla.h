@@ -4,8 +4,8 @@
 #pragma once
 
 #include "dla/draft.h"
-#include "engine/options.h"
 #include "partition/split.h"
+#include "recipe/recipe.h"
 
 typedef struct {
   const kiln_node *node, *source; /* in the draft, and in the user's model */

@@ -2,11 +2,11 @@
  * that has one. Each pass makes a new model from the last. */
 #pragma once
 
+#include "model/survey.h"
 #include "onnx/compose.h"
 #include "ops/sliding.h"
 #include "partition/facts.h"
 #include "quantize/calibration.h"
-#include "quantize/survey.h"
 
 typedef KILN_LIST(const kiln_node *) kiln_node_list;
 

@@ -3,9 +3,9 @@
 
 #include "dla/dla.h"
 #include "dla/limits.h"
-#include "engine/constraints.h"
 #include "formats/format.h"
 #include "quantize/quantize.h"
+#include "recipe/constraints.h"
 
 typedef struct {
   kiln_arena *arena;

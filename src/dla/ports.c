@@ -1,7 +1,7 @@
 /* Without a GPU to reformat them, a model's inputs and outputs must be in layouts that DLA reads and writes itself. */
 #include "dla/dla.h"
-#include "engine/constraints.h"
 #include "formats/format.h"
+#include "recipe/constraints.h"
 
 static kiln_io_layout native_layout(kiln_dtype dtype) { return dtype == KILN_INT8 ? KILN_IO_CHW32 : KILN_IO_CHW16; }
 

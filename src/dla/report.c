@@ -1,7 +1,7 @@
 /* A plan in words and in JSON, and why there is none. */
 #include "dla/dla.h"
 #include "dla/limits.h"
-#include "engine/constraints.h"
+#include "recipe/constraints.h"
 
 const char *kiln_dla_name(kiln_dla chip) { return chip == KILN_DLA_XAVIER ? "Xavier" : "Orin"; }
 

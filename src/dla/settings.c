@@ -1,6 +1,6 @@
 /* What a build for DLA needs of its options. */
 #include "dla/dla.h"
-#include "engine/profile.h"
+#include "profiles/profile.h"
 
 /* NULL if an input has no declared rank. */
 static const kiln_graph *lower_without_shape_inputs(kiln_arena *arena, const kiln_model *model,
@@ -60,10 +60,11 @@ static void settle_shapes(kiln_arena *scratch, const kiln_model *model, kiln_opt
     if (same_shape(type, &(kiln_tensor){.rank = input->rank, .shape = input->dims})) continue;
     kiln_log(&options->reporter, KILN_LOG_WARNING, "DLA runs one shape, so '%s' is fixed at %s; --shapes gives another",
              input->name, kiln_dims_string(scratch, type->rank, type->shape));
-    for (kiln_bound bound = KILN_BOUND_MIN; bound <= KILN_BOUND_MAX; bound++) {
-      kiln_status status = kiln_options_set_shape(options, 0, input->name, bound, type->rank, type->shape);
-      if (status) kiln_raise_status(status);
-    }
+    kiln_shape_setting setting = {.input = kiln_string(options->arena, input->name, strlen(input->name)),
+                                  .rank = port->rank,
+                                  .dims = kiln_duplicate(options->arena, port->dims, sizeof port->dims)};
+    for (setting.bound = KILN_BOUND_MIN; setting.bound <= KILN_BOUND_MAX; setting.bound++)
+      KILN_PUSH(options->arena, options->recipe.shapes, setting);
   }
 }
 

@@ -66,7 +66,7 @@ kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_co
   if (!engine || !out_context) return kiln_null_argument(__func__);
   *out_context = NULL;
   kiln_arena *arena = kiln_arena_create(NULL);
-  if (!arena) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) return kiln_out_of_memory();
   creation c = {(kiln_engine *)engine};
   kiln_status status = kiln_on_device(engine->device, arena, create, &c);
   if (status) kiln_destroy_on_device(engine->device, arena);

@@ -1,10 +1,10 @@
 /* Describes an engine, as text for people and as JSON for programs. */
 #include "dla/dla.h"
-#include "engine/constraints.h"
 #include "engine/engine.h"
 #include "formats/format.h"
 #include "plan/binding.h"
 #include "plan/usage.h"
+#include "recipe/constraints.h"
 
 static const char *const precision_names[] = {"fp32", "fp16", "bf16"};
 static const char *const bound_names[] = {"min", "opt", "max"};

@@ -7,16 +7,10 @@
 #include "base/budget.h"
 #include "base/cache.h"
 #include "dla/dla.h"
-#include "engine/constraints.h"
 #include "formats/format.h"
 #include "onnx/onnx.h"
 #include "quantize/quantize.h"
-
-kiln_status kiln_null_argument(const char *function) {
-  return kiln_fail(KILN_INVALID_ARGUMENT, "%s was given NULL for a required argument; see kiln.h", function);
-}
-
-static kiln_status out_of_memory(void) { return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some"); }
+#include "recipe/constraints.h"
 
 static kiln_status call_in(kiln_arena *scratch, void (*work)(kiln_arena *, void *), void *user) {
   kiln_trap trap;
@@ -41,7 +35,7 @@ kiln_status kiln_on_device(kiln_device *device, kiln_arena *scratch, void (*work
 
 kiln_status kiln_engine_call(const kiln_engine *engine, void (*work)(kiln_arena *scratch, void *user), void *user) {
   kiln_arena *scratch = kiln_arena_create(NULL);
-  kiln_status status = scratch ? kiln_on_device(engine->device, scratch, work, user) : out_of_memory();
+  kiln_status status = scratch ? kiln_on_device(engine->device, scratch, work, user) : kiln_out_of_memory();
   kiln_arena_destroy(scratch);
   return status;
 }
@@ -190,14 +184,15 @@ kiln_status kiln_engine_create(kiln_engine_request request, kiln_engine **out_en
   *out_engine = NULL;
   kiln_engine *engine = calloc(1, sizeof *engine);
   job j = {engine, request};
-  if (!engine) return out_of_memory();
+  if (!engine) return kiln_out_of_memory();
   pthread_mutex_init(&engine->lock, NULL);
   engine->arena = kiln_arena_create(NULL);
   engine->device_arena = kiln_arena_create(NULL);
   const kiln_options *options = request.old ? request.old->options : request.options;
   kiln_budget budget;
   kiln_budget_begin(&budget, options ? options->memory_limit_bytes : 0);
-  kiln_status status = engine->arena && engine->device_arena ? call_in(engine->arena, read_model, &j) : out_of_memory();
+  kiln_status status =
+      engine->arena && engine->device_arena ? call_in(engine->arena, read_model, &j) : kiln_out_of_memory();
   if (!status) status = kiln_on_device(engine->device, NULL, j.uses_cache ? compile_through_cache : compile, engine);
   kiln_budget_end(&budget);
   if (!status) {

@@ -8,9 +8,10 @@
 #include <pthread.h>
 
 #include "engine/engine_file.h"
-#include "engine/profile.h"
+#include "engine/options.h"
 #include "engine/weights.h"
 #include "plan/program.h"
+#include "profiles/profile.h"
 
 typedef struct kiln_variant {
   kiln_arena *arena;
@@ -86,7 +87,6 @@ void kiln_destroy_on_device(kiln_device *device, kiln_arena *arena);
 void kiln_engine_check_online(const kiln_engine *engine);
 /* The same, and if it lacks weights. */
 void kiln_engine_check_runnable(kiln_arena *scratch, const kiln_engine *engine);
-kiln_status kiln_null_argument(const char *function);
 /* `what` is such as "input". */
 kiln_status kiln_check_index(const char *what, int index, int count);
 

@@ -54,11 +54,6 @@ kiln_options *kiln_options_copy(kiln_arena *arena, const kiln_options *options) 
   return copy;
 }
 
-static kiln_status null_argument(const char *function) {
-  return kiln_fail(KILN_INVALID_ARGUMENT,
-                   "%s was given NULL; pass options from kiln_options_create, and every name and shape", function);
-}
-
 kiln_status kiln_options_create(kiln_options **out_options) {
   if (!out_options)
     return kiln_fail(KILN_INVALID_ARGUMENT, "kiln_options_create was given NULL; pass a place for the result");
@@ -109,7 +104,7 @@ static const struct {
     [KILN_OPTION_OPTIMIZATION_LEVEL] = {"the optimization level", 0, KILN_HIGHEST_LEVEL, "0 to 5"}};
 
 kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t value) {
-  if (!options) return null_argument(__func__);
+  if (!options) return kiln_null_argument(__func__);
   if ((int)option < 1 || (int)option >= KILN_COUNT(number_options))
     return kiln_fail(KILN_INVALID_ARGUMENT, "TensorKiln %s has no option %d; use a kiln_option of this release",
                      KILN_VERSION, (int)option);
@@ -143,7 +138,7 @@ kiln_status kiln_options_set(kiln_options *options, kiln_option option, int64_t 
 }
 
 kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *path) {
-  if (!options) return null_argument(__func__);
+  if (!options) return kiln_null_argument(__func__);
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   options->timing_cache = path ? copy_name(options->arena, path) : NULL;
@@ -151,7 +146,7 @@ kiln_status kiln_options_set_timing_cache(kiln_options *options, const char *pat
 }
 
 kiln_status kiln_options_set_engine_cache(kiln_options *options, const char *folder) {
-  if (!options) return null_argument(__func__);
+  if (!options) return kiln_null_argument(__func__);
   if (folder && !*folder) return kiln_fail(KILN_INVALID_ARGUMENT, "the engine cache has an empty path; name a folder");
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
@@ -160,7 +155,7 @@ kiln_status kiln_options_set_engine_cache(kiln_options *options, const char *fol
 }
 
 kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strategy) {
-  if (!options) return null_argument(__func__);
+  if (!options) return kiln_null_argument(__func__);
   if ((unsigned)strategy > KILN_STRATEGY_OPEN)
     return kiln_fail(KILN_INVALID_ARGUMENT, "there is no profile strategy %d; use a kiln_strategy", (int)strategy);
   options->recipe.strategy = strategy;
@@ -171,7 +166,7 @@ kiln_status kiln_options_set_strategy(kiln_options *options, kiln_strategy strat
 
 kiln_status kiln_options_add_layer_rule(kiln_options *options, kiln_layer_setting setting, const char *pattern,
                                         int count, const kiln_dtype *dtypes) {
-  if (!options || !pattern || (count && !dtypes)) return null_argument(__func__);
+  if (!options || !pattern || (count && !dtypes)) return kiln_null_argument(__func__);
   if ((unsigned)setting > KILN_LAYER_ON_GPU)
     return kiln_fail(KILN_INVALID_ARGUMENT, "there is no layer setting %d; use a kiln_layer_setting", (int)setting);
   bool places = setting >= KILN_LAYER_ON_DLA;
@@ -228,7 +223,7 @@ static kiln_shape_setting checked_setting(kiln_arena *arena, kiln_shape_setting 
 
 kiln_status kiln_options_set_shape(kiln_options *options, int profile, const char *input, kiln_bound bound, int rank,
                                    const int64_t *shape) {
-  if (!options || !input || (rank > 0 && !shape)) return null_argument(__func__);
+  if (!options || !input || (rank > 0 && !shape)) return kiln_null_argument(__func__);
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   check_number("profile", profile, MOST_PROFILES);
@@ -239,7 +234,7 @@ kiln_status kiln_options_set_shape(kiln_options *options, int profile, const cha
 
 kiln_status kiln_options_set_example(kiln_options *options, int example, const char *input, int rank,
                                      const int64_t *shape) {
-  if (!options || !input || (rank > 0 && !shape)) return null_argument(__func__);
+  if (!options || !input || (rank > 0 && !shape)) return kiln_null_argument(__func__);
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
   check_number("example", example, MOST_EXAMPLES);
@@ -250,7 +245,7 @@ kiln_status kiln_options_set_example(kiln_options *options, int example, const c
 
 kiln_status kiln_options_set_axis(kiln_options *options, int profile, const char *axis, int64_t min, int64_t opt,
                                   int64_t max) {
-  if (!options || !axis) return null_argument(__func__);
+  if (!options || !axis) return kiln_null_argument(__func__);
   if (min < 0 || opt < min || max < opt)
     return kiln_fail(KILN_INVALID_ARGUMENT,
                      "axis '%s' cannot have the range %" PRId64 ":%" PRId64 ":%" PRId64 "; give 0 <= min <= opt <= max",

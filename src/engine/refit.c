@@ -2,10 +2,10 @@
  * engine's choices and code wherever they still fit. So no rewrite has to be undone, whatever it did to a weight. */
 #include <string.h>
 
-#include "analysis/edit.h"
 #include "engine/engine.h"
 #include "formats/format.h"
 #include "graph/emit.h"
+#include "model/edit.h"
 
 static const char *type_string(kiln_arena *arena, kiln_dtype dtype, int rank, const int64_t *dims) {
   const char *name = kiln_dtype_name(dtype) ? kiln_dtype_name(dtype) : "an unknown type";

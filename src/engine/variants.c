@@ -2,9 +2,9 @@
 
 #include "base/budget.h"
 #include "dla/dla.h"
-#include "engine/constraints.h"
 #include "engine/engine.h"
 #include "quantize/quantize.h"
+#include "recipe/constraints.h"
 
 /* Of those that no context is using. */
 enum { MOST_IDLE_VARIANTS = 16 };

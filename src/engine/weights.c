@@ -22,7 +22,7 @@ void kiln_store_hold(kiln_arena *holder, kiln_store *store) {
 
 kiln_store *kiln_store_create(kiln_arena *holder) {
   kiln_arena *arena = kiln_arena_create(NULL);
-  if (!arena) kiln_raise(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) kiln_raise_status(kiln_out_of_memory());
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) {
     kiln_arena_destroy(arena);

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/text.h"
-#include "engine/constraints.h"
+#include "recipe/constraints.h"
 
 static const kiln_layout_rule rules[] = {[KILN_IO_LINEAR] = {"chw", 0, 1, KILN_CHANNELS_FIRST},
                                          [KILN_IO_CHW2] = {"chw2", 2, 2, KILN_CHANNEL_BLOCKS},

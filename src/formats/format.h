@@ -2,8 +2,8 @@
  * The model is wrapped in ordinary nodes that convert, so its new ports are dense arrays like any other. */
 #pragma once
 
-#include "engine/options.h"
 #include "onnx/wire.h"
+#include "recipe/recipe.h"
 
 /* Every layout pads the channels or the width, and leaves the channels first, or moves them last, or does that to
  * blocks of them. */

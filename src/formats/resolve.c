@@ -2,10 +2,10 @@
 #include <math.h>
 
 #include "base/text.h"
-#include "engine/constraints.h"
 #include "formats/format.h"
 #include "graph/reference.h"
 #include "quantize/quantize.h"
+#include "recipe/constraints.h"
 
 enum { DLA_ROW_BYTES = 64, XAVIER_IMAGE_ROW_BYTES = 32 };
 

@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "engine/engine.h"
 #include "formats/format.h"
 
 static const char *copy_name(kiln_arena *arena, const char *name) {

@@ -1,8 +1,8 @@
 /* Spells formats as views and maps, which fuse into the first and last layers. Values are converted on the model's
  * side of the rearranging, so that an int8 input is dequantized right where a convolution reads it. */
-#include "analysis/edit.h"
 #include "base/dtype.h"
 #include "formats/format.h"
+#include "model/edit.h"
 #include "onnx/compose.h"
 #include "ops/scope.h"
 

@@ -265,5 +265,3 @@ void kiln_graph_unlink(kiln_value *value);
 void kiln_graph_prune(kiln_graph *graph);
 /* Raises KILN_INTERNAL_ERROR if the order, the use counts or the shapes are inconsistent. */
 void kiln_graph_verify(const kiln_graph *graph);
-/* One line for each value. */
-void kiln_graph_print(kiln_text *text, const kiln_graph *graph);

@@ -20,7 +20,7 @@ kiln_status kiln_network_ask(kiln_network *network, kiln_network_work work, void
     network->types = (kiln_tensors){.arena = network->answers};
     network->surveyed = false;
   }
-  if (!network->answers) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!network->answers) return kiln_out_of_memory();
   return call(network, work, user);
 }
 
@@ -139,8 +139,7 @@ static void allocate(kiln_network *none, void *user) {
 
 static kiln_status create(kiln_network_work start, origin from, kiln_network **out_network) {
   creation c = {kiln_arena_create(NULL), start, from};
-  kiln_status status =
-      c.arena ? call(NULL, allocate, &c) : kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  kiln_status status = c.arena ? call(NULL, allocate, &c) : kiln_out_of_memory();
   if (status) kiln_arena_destroy(c.arena);
   *out_network = status ? NULL : c.network;
   return status;

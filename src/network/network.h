@@ -6,8 +6,8 @@
 
 #include <stdatomic.h>
 
-#include "analysis/edit.h"
 #include "kiln_network.h"
+#include "model/edit.h"
 
 struct kiln_network {
   kiln_arena *arena;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "analysis/edit.h"
 #include "graph/emit.h"
+#include "model/edit.h"
 #include "onnx/compose.h"
 #include "onnx/reader.h"
 #include "onnx/schema.h"

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "analysis/edit.h"
-#include "engine/engine.h"
+#include "model/edit.h"
 #include "onnx/folder.h"
 
 /* ---- Splitting */
@@ -87,7 +86,7 @@ typedef struct {
 static void open_model(kiln_arena *scratch, void *user) {
   opening *o = user;
   kiln_arena *arena = o->arena = kiln_arena_create(NULL);
-  if (!arena) kiln_raise(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) kiln_raise_status(kiln_out_of_memory());
   kiln_bytes file = o->model;
   if (o->path) file = kiln_file_map(arena, o->path);
   else if (file.size) file.data = kiln_duplicate(arena, file.data, file.size);
@@ -160,7 +159,7 @@ static void serialize(kiln_arena *scratch, void *user) {
     kiln_raise(KILN_UNSUPPORTED, "part %d takes %s, and one ONNX file holds 2 GiB; write the parts to a folder instead",
                r->index, kiln_bytes_string(scratch, (double)file.size));
   r->data = malloc(r->size = file.size);
-  if (!r->data) kiln_raise(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!r->data) kiln_raise_status(kiln_out_of_memory());
   memcpy(r->data, file.data, file.size);
 }
 

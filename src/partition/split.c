@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "analysis/edit.h"
+#include "model/edit.h"
 
 typedef struct {
   kiln_arena *arena;

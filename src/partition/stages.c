@@ -7,8 +7,6 @@
 #include <limits.h>
 #include <stdlib.h>
 
-#include "engine/engine.h"
-
 typedef struct {
   int stage, piece, position, node;
 } place;

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "engine/engine.h"
 #include "quantize/channels.h"
+#include "recipe/recipe.h"
 
 kiln_scale_entry *kiln_calibration_put(kiln_calibration *calibration, const char *tensor, float scale) {
   kiln_arena *arena = calibration->arena;
@@ -99,7 +99,7 @@ kiln_status kiln_calibration_create(kiln_calibration **out_calibration) {
   if (!out_calibration) return kiln_null_argument(__func__);
   *out_calibration = NULL;
   kiln_arena *arena = kiln_arena_create(NULL);
-  if (!arena) return kiln_fail(KILN_OUT_OF_MEMORY, "host memory is exhausted; free some");
+  if (!arena) return kiln_out_of_memory();
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) {
     kiln_arena_destroy(arena);

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "analysis/compare.h"
+#include "base/compare.h"
 
 enum { PIECE = 2048 };
 

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "base/threads.h"
+#include "model/survey.h"
 #include "onnx/compose.h"
-#include "quantize/survey.h"
 
 typedef struct {
   double peak, mean, square; /* The last is the mean of the squares. */

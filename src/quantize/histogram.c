@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "analysis/compare.h"
 #include "base/arena.h"
+#include "base/compare.h"
 
 enum { BINS = KILN_HISTOGRAM_BINS, LEVELS = 128, PIECE = 2048 };
 #define LEAST_KEPT 0.999

@@ -1,9 +1,9 @@
 /* Decides what is read in 8 bits: the factors of matrix work that has a weight, and in a convolutional network what
  * would otherwise have to be stored twice. A transformer's residual stream has outliers, and stays wide. */
 #include "base/text.h"
-#include "engine/constraints.h"
 #include "passes/traits.h"
 #include "quantize/quantize.h"
+#include "recipe/constraints.h"
 
 /* Batch normalization, a spelled-out activation and a little to spare. */
 enum { LONGEST_EPILOGUE = 6, FP8_CHANNEL_MULTIPLE = 16 };

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "base/threads.h"
-#include "engine/options.h"
 #include "graph/reference.h"
+#include "model/survey.h"
 #include "onnx/compose.h"
-#include "quantize/survey.h"
+#include "recipe/recipe.h"
 
 /* For a new build: decides whether the recipe `quantizes`, and reports scales that are missing or match nothing. */
 void kiln_quantization_check(kiln_arena *arena, const kiln_model *model, kiln_options *options);

@@ -1,5 +1,6 @@
 /* Which profile a run gets. The public interface shows only whether there is one. */
-#include "engine/profile.h"
+#include "engine/options.h"
+#include "profiles/profile.h"
 #include "sample_model.h"
 
 TEST(the_nearest_opt_wins) {

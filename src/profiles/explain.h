@@ -1,7 +1,7 @@
 /* Sizes and broken requirements, in the words of the caller's inputs. */
 #pragma once
 
-#include "engine/solver.h"
+#include "profiles/solver.h"
 
 /* Such as "axis 0 of 'ids' (batch)" or "element 1 of 'size'". */
 const char *kiln_explain_place(kiln_arena *arena, const kiln_port *input, kiln_symbol_kind kind, int index);

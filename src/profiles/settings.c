@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/dtype.h"
-#include "engine/profile_ranges.h"
 #include "formats/format.h"
+#include "profiles/ranges.h"
 
 const char *const kiln_bound_names[3] = {"min", "opt", "max"};
 

@@ -1,8 +1,8 @@
 /* A profile while it is being made: the numbers of each input, at three corners, of which some may be unknown yet. */
 #pragma once
 
-#include "engine/explain.h"
-#include "engine/profile.h"
+#include "profiles/explain.h"
+#include "profiles/profile.h"
 
 #define KILN_UNKNOWN INT64_MIN
 
@@ -36,7 +36,7 @@ typedef struct {
   KILN_LIST(const kiln_axis_setting *) axes;
 } kiln_range_settings;
 
-/* ---- profile_settings.c */
+/* ---- settings.c */
 
 /* Knows only what the model fixes. */
 kiln_ranges kiln_ranges_create(const kiln_subject *subject, const char *label, bool is_example);
@@ -44,7 +44,7 @@ kiln_ranges kiln_ranges_copy(const kiln_subject *subject, const kiln_ranges *ran
 /* Refuses settings that contradict the model's declarations, or whose corners are out of order. */
 void kiln_ranges_apply(const kiln_subject *subject, kiln_ranges *ranges, const kiln_range_settings *settings);
 
-/* ---- profile_complete.c */
+/* ---- complete.c */
 
 /* Works out every unknown number from the known ones, and refuses ranges where that cannot be done. */
 void kiln_ranges_complete(const kiln_subject *subject, kiln_ranges *ranges);
@@ -56,7 +56,7 @@ int64_t *kiln_ranges_symbols(const kiln_subject *subject, const kiln_ranges *ran
 void kiln_ranges_set_symbols(const kiln_subject *subject, kiln_ranges *ranges, kiln_bound bound,
                              const int64_t *symbols);
 
-/* ---- profile_check.c */
+/* ---- check.c */
 
 /* False if a requirement is broken, and also if the graph is not right for the corner and so cannot tell. */
 bool kiln_ranges_corner_is_valid(const kiln_subject *subject, const kiln_ranges *ranges, kiln_bound bound);

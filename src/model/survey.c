@@ -1,4 +1,4 @@
-#include "quantize/survey.h"
+#include "model/survey.h"
 
 #include "ops/lower.h"
 

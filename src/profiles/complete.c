@@ -2,7 +2,7 @@
  * an axis of the same name, and from another corner of the same axis. */
 #include <string.h>
 
-#include "engine/profile_ranges.h"
+#include "profiles/ranges.h"
 
 /* The range that holds a symbol's number, or NULL. */
 static kiln_input_range *range_of(const kiln_subject *subject, const kiln_ranges *ranges, int number, int *out_index) {

@@ -1,8 +1,8 @@
 /* What lowering knows about each tensor of a model's main graph: its type and shape, and whether it is constant. */
 #pragma once
 
-#include "analysis/edit.h"
 #include "graph/graph.h"
+#include "model/edit.h"
 
 typedef struct {
   kiln_table values;    /* by name */

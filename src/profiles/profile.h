@@ -2,8 +2,8 @@
  * shape does not fit. */
 #pragma once
 
-#include "engine/options.h"
 #include "ops/lower.h"
+#include "recipe/recipe.h"
 
 /* Whether profiles and examples speak of the input's values, rather than of its shape. */
 bool kiln_is_shape_input(const kiln_port *port, const kiln_input_role *role);

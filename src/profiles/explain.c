@@ -1,8 +1,8 @@
-#include "engine/explain.h"
+#include "profiles/explain.h"
 
 #include <string.h>
 
-#include "engine/profile.h"
+#include "profiles/profile.h"
 
 enum { MOST_PLACES_LISTED = 6 };
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/dtype.h"
-#include "engine/profile_ranges.h"
+#include "profiles/ranges.h"
 
 typedef KILN_LIST(kiln_ranges) ranges_list;
 typedef KILN_LIST(kiln_range_settings) settings_list;

@@ -1,4 +1,4 @@
-#include "analysis/edit.h"
+#include "model/edit.h"
 
 #include "base/text.h"
 

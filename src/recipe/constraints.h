@@ -1,8 +1,8 @@
 /* From the rules of a recipe to a pin for each node. */
 #pragma once
 
-#include "engine/options.h"
 #include "graph/pin.h"
+#include "recipe/recipe.h"
 
 /* Never NULL. A reference engine has no pins. */
 const kiln_pins *kiln_pins_resolve(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);

@@ -1,4 +1,4 @@
-#include "engine/solver.h"
+#include "profiles/solver.h"
 
 #include <limits.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Checks the corners of a profile against the graph's requirements, and proposes flags that would pass. */
-#include "engine/profile_ranges.h"
+#include "profiles/ranges.h"
 
 static const char *corner_string(const kiln_subject *subject, const kiln_input_range *range, kiln_bound bound) {
   return kiln_numbers_string(subject->arena, range->count, range->numbers[bound]);

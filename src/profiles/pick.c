@@ -1,8 +1,8 @@
 /* Chooses the profile for a run. */
 #include <math.h>
 
-#include "engine/explain.h"
-#include "engine/profile.h"
+#include "profiles/explain.h"
+#include "profiles/profile.h"
 
 enum { MOST_PROFILES_LISTED = 8 };
 

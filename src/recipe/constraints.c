@@ -1,4 +1,4 @@
-#include "engine/constraints.h"
+#include "recipe/constraints.h"
 
 #include <ctype.h>
 #include <string.h>

@@ -2,7 +2,7 @@
  * between may be spelled in any way. */
 #include <string.h>
 
-#include "engine/constraints.h"
+#include "recipe/constraints.h"
 
 enum { MOST_STEPS = 12, REDUCES = 1, TAKES_ROOT = 2, REACHES = 4 };
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "analysis/compare.h"
+#include "base/compare.h"
 #include "engine/engine.h"
 #include "formats/format.h"
 #include "graph/reference.h"

@@ -1,4 +1,4 @@
-#include "analysis/compare.h"
+#include "base/compare.h"
 
 #include <math.h>
 
