@@ -53,6 +53,8 @@ def open_onnx_runtime(model: Path, threads: int, exact: bool = True) -> Runner:
 
 def open_openvino(model: Path, threads: int, example: Arrays) -> Runner:
     """It gets static shapes and shares its arrays with the caller, which is how it is fastest."""
+    no_module: Any = None
+    sys.modules["openvino_telemetry"] = no_module  # or importing OpenVINO would report to its makers
     openvino = importlib.import_module("openvino")
     core = openvino.Core()
     network = core.read_model(model)
