@@ -29,13 +29,19 @@ static void *create_stream(kiln_arena *arena) {
   return stream;
 }
 
+static bool is_installed(void) {
+  if (!kiln_driver_find() || !kiln_driver.cuInit) return false;
+  cuda_result result = kiln_driver.cuInit(0);
+  return result != CUDA_ERROR_NO_DEVICE && result != CUDA_ERROR_STUB_LIBRARY;
+}
+
 /* The primary context is never released: making it again takes a large part of a second. */
 static void connect(kiln_arena *arena, kiln_cuda_device *gpu, int ordinal) {
   kiln_driver_load();
   int count = 0, device, major, minor;
-  if (kiln_driver.cuInit(0) || kiln_driver.cuDeviceGetCount(&count) || !count)
-    kiln_raise(KILN_DEVICE_ERROR,
-               "no NVIDIA GPU answers; check the driver and CUDA_VISIBLE_DEVICES, or use the CPU target");
+  KILN_CUDA(cuInit, 0);
+  KILN_CUDA(cuDeviceGetCount, &count);
+  if (!count) kiln_driver_check(CUDA_ERROR_NO_DEVICE, "cuDeviceGetCount");
   if (ordinal >= count) kiln_raise(KILN_DEVICE_ERROR, "there is no GPU %d; use 0 to %d", ordinal, count - 1);
   char *name = KILN_NEW(arena, char, 256);
   size_t memory_bytes;
@@ -101,11 +107,28 @@ static kiln_device *open_device(kiln_arena *arena, const kiln_device_request *re
 
 /* ---- Memory */
 
+static double mebibytes(size_t bytes) { return (double)bytes / (1 << 20); }
+
+static _Noreturn void out_of_memory(size_t bytes, kiln_memory memory) {
+  if (memory == KILN_MEMORY_HOST)
+    kiln_raise(KILN_OUT_OF_MEMORY,
+               "cannot allocate %.1f MiB of page-locked host memory; free some host memory, or use smaller shapes",
+               mebibytes(bytes));
+  size_t free_bytes = 0, total_bytes = 0;
+  KILN_CUDA(cuMemGetInfo, &free_bytes, &total_bytes);
+  kiln_raise(KILN_OUT_OF_MEMORY,
+             "the GPU is out of memory: %.1f MiB more are needed, and %.1f of %.0f MiB are free; free some, or use "
+             "smaller shapes or 16-bit precision",
+             mebibytes(bytes), mebibytes(free_bytes), mebibytes(total_bytes));
+}
+
 static void *allocate(kiln_device *device, size_t bytes, kiln_memory memory) {
   (void)device;
   void *address;
-  if (memory == KILN_MEMORY_HOST) KILN_CUDA(cuMemAllocHost, &address, bytes);
-  else KILN_CUDA(cuMemAlloc, &address, bytes);
+  bool on_host = memory == KILN_MEMORY_HOST;
+  cuda_result result = (on_host ? kiln_driver.cuMemAllocHost : kiln_driver.cuMemAlloc)(&address, bytes);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) out_of_memory(bytes, memory);
+  kiln_driver_check(result, on_host ? "cuMemAllocHost" : "cuMemAlloc");
   return address;
 }
 
@@ -193,6 +216,7 @@ const kiln_backend kiln_cuda_backend = {
     .tactics = tactics,
     .specialises = true,
     .tunes = true,
+    .is_installed = is_installed,
     .open = open_device,
     .enter = enter,
     .leave = leave,

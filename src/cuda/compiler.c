@@ -35,6 +35,7 @@ static void free_results(void *resource) {
   free(u->log);
 }
 
+/* Leaves neither code nor a log if memory runs out. */
 static void compile_unit(const job *j, unit *u) {
   const char *options[] = {j->arch, "--std=c++17", "--disable-warnings", "--minimal"};
   /* The last option leaves out parts of CUDA that take time to declare. It came with version 12.4. */
@@ -43,14 +44,15 @@ static void compile_unit(const job *j, unit *u) {
   int option_count = KILN_COUNT(options) - (major == 12 && minor < 4);
   void *program;
   size_t bytes = 0;
+  u->entry.code = (kiln_bytes){0};
   if (kiln_nvrtc.nvrtcCreateProgram(&program, u->kernel->source, "kernel.cu", j->file_count, j->texts, j->names))
     return;
-  if (!kiln_nvrtc.nvrtcCompileProgram(program, option_count, options) &&
-      !kiln_nvrtc.nvrtcGetCUBINSize(program, &bytes) && bytes) {
+  cuda_result result = kiln_nvrtc.nvrtcCompileProgram(program, option_count, options);
+  if (!result && !kiln_nvrtc.nvrtcGetCUBINSize(program, &bytes) && bytes) {
     u->compiled = malloc(bytes);
     if (u->compiled && !kiln_nvrtc.nvrtcGetCUBIN(program, u->compiled))
       u->entry.code = (kiln_bytes){u->compiled, bytes};
-  } else if (!kiln_nvrtc.nvrtcGetProgramLogSize(program, &bytes)) {
+  } else if (result != NVRTC_ERROR_OUT_OF_MEMORY && !kiln_nvrtc.nvrtcGetProgramLogSize(program, &bytes)) {
     u->log = calloc(bytes + 1, 1);
     if (u->log) kiln_nvrtc.nvrtcGetProgramLog(program, u->log);
   }
@@ -80,11 +82,13 @@ static void compile_missing(const kiln_workshop *shop, job *j) {
       kiln_cache_write(shop->scratch, shop->cache_folder, CACHE_KIND, u->entry.key, u->entry.code);
       continue;
     }
+    if (!u->log)
+      kiln_raise(KILN_OUT_OF_MEMORY, "host memory ran out while compiling kernels; free some, or use fewer threads");
     kiln_log(shop->reporter, KILN_LOG_VERBOSE, "the kernel that did not compile:\n%s", u->kernel->source);
     kiln_raise(KILN_DEVICE_ERROR,
                "NVRTC could not compile a '%s' kernel for %s; use an NVRTC that knows this GPU, or report "
                "this:\n%.2000s",
-               u->kernel->name, shop->device->name, u->log ? u->log : "out of memory");
+               u->kernel->name, shop->device->name, u->log);
   }
   kiln_progress(shop->reporter, "Compiling kernels", j->missing.count, j->missing.count);
   kiln_log(shop->reporter, KILN_LOG_INFO, "compiled %d kernels in %.1f s", j->missing.count, kiln_seconds() - start);
@@ -92,15 +96,31 @@ static void compile_missing(const kiln_workshop *shop, job *j) {
 
 static void unload(void *module) { kiln_driver.cuModuleUnload(module); }
 
-static void *load_function(kiln_arena *arena, const unit *u) {
+/* Returns false if the driver does not understand the code, as when a later CUDA compiled it. */
+static bool load_function(const kiln_workshop *shop, unit *u) {
+  u->entry.code.data = kiln_duplicate(shop->arena, u->entry.code.data, u->entry.code.size);
+  if (shop->device->offline) return true;
   void *module, *function;
-  KILN_CUDA(cuModuleLoadData, &module, u->entry.code.data);
-  kiln_arena_defer(arena, unload, module);
+  cuda_result result = kiln_driver.cuModuleLoadData(&module, u->entry.code.data);
+  if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU) return false;
+  kiln_driver_check(result, "cuModuleLoadData");
+  kiln_arena_defer(shop->arena, unload, module);
   KILN_CUDA(cuModuleGetFunction, &function, module, u->kernel->name);
   KILN_CUDA(cuFuncSetAttribute, function, CUDA_FUNCTION_DYNAMIC_SHARED_BYTES, u->kernel->shared_bytes);
   /* Kernels that divide an SM's memory differently cannot share it, so one could not start before the other ends. */
   KILN_CUDA(cuFuncSetAttribute, function, CUDA_FUNCTION_SHARED_CARVEOUT, 100);
-  return function;
+  u->function = function;
+  return true;
+}
+
+static _Noreturn void raise_driver_is_older(void) {
+  int driver = 0, major = 0, minor = 0;
+  kiln_driver.cuDriverGetVersion(&driver);
+  kiln_nvrtc.nvrtcVersion(&major, &minor);
+  kiln_raise(KILN_DEVICE_ERROR,
+             "the GPU driver, which is for CUDA %d.%d, cannot load what NVRTC %d.%d compiles; update the driver, or "
+             "install NVRTC %d and set KILN_CUDA_PATH to its folder",
+             driver / 1000, driver % 1000 / 10, major, minor, driver / 1000);
 }
 
 static void start_job(job *j, const kiln_workshop *shop, uint64_t *out_seeds) {
@@ -138,21 +158,19 @@ void kiln_cuda_compile(kiln_workshop *shop, kiln_kernel *const *kernels, int cou
       entry.code = code ? *code : kiln_cache_read(scratch, shop->cache_folder, CACHE_KIND, entry.key);
       *slot = kiln_duplicate(scratch, &(unit){kernel, entry}, sizeof(unit));
       kiln_arena_defer(scratch, free_results, *slot);
-      if (!entry.code.size) KILN_PUSH(scratch, j.missing, *slot);
+      if (!entry.code.size || !load_function(shop, *slot)) KILN_PUSH(scratch, j.missing, *slot);
     }
     of_kernel[i] = *slot;
   }
   compile_missing(shop, &j);
+  KILN_EACH(each, j.missing)
+    if (!load_function(shop, *each)) raise_driver_is_older();
 
   for (int i = 0; i < count; i++) {
     unit *u = of_kernel[i];
     if (!u) continue;
     kiln_cuda_kernel *kernel = (kiln_cuda_kernel *)kernels[i];
-    if (u->kernel == kernel) {
-      u->entry.code.data = kiln_duplicate(shop->arena, u->entry.code.data, u->entry.code.size);
-      KILN_PUSH(shop->arena, *used, u->entry);
-      if (!shop->device->offline) u->function = load_function(shop->arena, u);
-    }
+    if (u->kernel == kernel) KILN_PUSH(shop->arena, *used, u->entry);
     kernel->function = u->function;
   }
   kiln_arena_destroy(scratch);

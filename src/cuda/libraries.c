@@ -35,26 +35,19 @@ static void load_driver(void) {
 #undef FIND
 }
 
-void kiln_driver_load(void) {
+bool kiln_driver_find(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, load_driver);
-  if (!driver_outcome.found)
-    kiln_raise(KILN_DEVICE_ERROR, "no NVIDIA GPU driver was found (libcuda.so.1); install one, or use the CPU target");
-  if (driver_outcome.missing_function)
-    kiln_raise(KILN_DEVICE_ERROR, "the NVIDIA GPU driver is too old, and lacks %s; install version 545 or later",
-               driver_outcome.missing_function);
+  return driver_outcome.found;
 }
 
-void kiln_driver_check(cuda_result result, const char *function) {
-  if (!result) return;
-  const char *reason = NULL;
-  kiln_driver.cuGetErrorString(result, &reason);
-  if (result == CUDA_OUT_OF_MEMORY)
-    kiln_raise(KILN_OUT_OF_MEMORY, "the GPU is out of memory; free some, or use smaller shapes or 16-bit precision");
-  kiln_raise(KILN_DEVICE_ERROR,
-             "the GPU driver failed in %s: %s (%d); check the GPU, and that every device address and stream "
-             "given to TensorKiln is valid",
-             function, reason ? reason : "unknown error", result);
+void kiln_driver_load(void) {
+  if (!kiln_driver_find())
+    kiln_raise(KILN_DEVICE_ERROR, "no NVIDIA GPU driver was found (libcuda.so.1); install one, or use the CPU target");
+  if (driver_outcome.missing_function)
+    kiln_raise(KILN_DEVICE_ERROR,
+               "the NVIDIA GPU driver is too old, and lacks %s; install version 545 or later, or use the CPU target",
+               driver_outcome.missing_function);
 }
 
 /* ---- The toolkit's libraries. A `name` is a pattern for a library's file. */
@@ -108,8 +101,19 @@ static void *open_toolkit_library(const char *name, const char *const *sonames) 
   return library ? library : open_nearby(name);
 }
 
+/* A driver runs code from any NVRTC of its own major version, or of an earlier one. */
+static bool driver_needs_nvrtc_12(void) {
+  int version = 0;
+  return kiln_driver_find() && kiln_driver.cuDriverGetVersion && !kiln_driver.cuDriverGetVersion(&version) &&
+         version < 13000;
+}
+
 static void load_nvrtc(void) {
-  void *library = open_toolkit_library("libnvrtc.so.1[23]", (const char *[]){"libnvrtc.so.13", "libnvrtc.so.12", NULL});
+  void *library = NULL;
+  if (driver_needs_nvrtc_12())
+    library = open_toolkit_library("libnvrtc.so.12", (const char *[]){"libnvrtc.so.12", NULL});
+  if (!library)
+    library = open_toolkit_library("libnvrtc.so.1[23]", (const char *[]){"libnvrtc.so.13", "libnvrtc.so.12", NULL});
   if (!(nvrtc_outcome.found = library)) return;
 #define FIND(name, suffix, ...) find_function(library, #name suffix, &kiln_nvrtc.name, &nvrtc_outcome);
   KILN_NVRTC_FUNCTIONS(FIND)
@@ -121,9 +125,10 @@ static pthread_once_t nvrtc_once = PTHREAD_ONCE_INIT;
 void kiln_nvrtc_load(void) {
   pthread_once(&nvrtc_once, load_nvrtc);
   if (!nvrtc_outcome.found || nvrtc_outcome.missing_function)
-    kiln_raise(KILN_DEVICE_ERROR,
-               "NVRTC 12 or 13, which compiles the GPU's kernels, was not found; install the CUDA toolkit "
-               "or the nvidia-cuda-nvrtc wheel, or set KILN_CUDA_PATH to the folder of libnvrtc.so");
+    kiln_raise(
+        KILN_DEVICE_ERROR,
+        "NVRTC 12 or 13, which compiles the GPU's kernels, was not found; install the CUDA toolkit "
+        "or the nvidia-cuda-nvrtc wheel, set KILN_CUDA_PATH to the folder of libnvrtc.so, or use the CPU target");
 }
 
 static void load_cudnn(void) {

@@ -1,4 +1,5 @@
-/* The CUDA driver and NVRTC, loaded at run time. The declarations are ours, so building needs no CUDA toolkit. */
+/* The CUDA driver and NVRTC, loaded at run time. The declarations are ours, so building needs no CUDA toolkit.
+ * tests/test_cuda_declarations.py compares them with NVIDIA's. */
 #pragma once
 
 #include "base/arena.h"
@@ -36,8 +37,40 @@ typedef struct {
   _Alignas(64) uint64_t opaque[16];
 } cuda_tensor_map;
 
+/* The failures that have a remedy of their own. */
 enum {
-  CUDA_OUT_OF_MEMORY = 2,
+  CUDA_ERROR_OUT_OF_MEMORY = 2,
+  CUDA_ERROR_NOT_INITIALIZED = 3,
+  CUDA_ERROR_STUB_LIBRARY = 34,
+  CUDA_ERROR_DEVICE_UNAVAILABLE = 46,
+  CUDA_ERROR_NO_DEVICE = 100,
+  CUDA_ERROR_INVALID_IMAGE = 200,
+  CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+  CUDA_ERROR_ECC_UNCORRECTABLE = 214,
+  CUDA_ERROR_CONTAINED = 226,
+  CUDA_ERROR_ILLEGAL_ADDRESS = 700,
+  CUDA_ERROR_LAUNCH_TIMEOUT = 702,
+  CUDA_ERROR_CONTEXT_IS_DESTROYED = 709,
+  CUDA_ERROR_ASSERT = 710,
+  CUDA_ERROR_HARDWARE_STACK_ERROR = 714,
+  CUDA_ERROR_ILLEGAL_INSTRUCTION = 715,
+  CUDA_ERROR_MISALIGNED_ADDRESS = 716,
+  CUDA_ERROR_INVALID_ADDRESS_SPACE = 717,
+  CUDA_ERROR_INVALID_PC = 718,
+  CUDA_ERROR_LAUNCH_FAILED = 719,
+  CUDA_ERROR_TENSOR_MEMORY_LEAK = 721,
+  CUDA_ERROR_SYSTEM_NOT_READY = 802,
+  CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
+  CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE = 804,
+  CUDA_ERROR_MPS_CLIENT_TERMINATED = 810,
+  CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED = 900,
+  CUDA_ERROR_STREAM_CAPTURE_INVALIDATED = 901,
+  CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906,
+  CUDA_ERROR_EXTERNAL_DEVICE = 911,
+  NVRTC_ERROR_OUT_OF_MEMORY = 1
+};
+
+enum {
   CUDA_DEVICE_MULTIPROCESSORS = 16,
   CUDA_DEVICE_MAJOR = 75,
   CUDA_DEVICE_MINOR = 76,
@@ -61,6 +94,7 @@ enum {
 /* X(name, suffix of the symbol, parameters) */
 #define KILN_DRIVER_FUNCTIONS(X)                                                                               \
   X(cuInit, "", unsigned)                                                                                      \
+  X(cuDriverGetVersion, "", int *)                                                                             \
   X(cuGetErrorString, "", cuda_result, const char **)                                                          \
   X(cuDeviceGetCount, "", int *)                                                                               \
   X(cuDeviceGet, "", int *, int)                                                                               \
@@ -71,6 +105,7 @@ enum {
   X(cuCtxPushCurrent, "_v2", void *)                                                                           \
   X(cuCtxPopCurrent, "_v2", void **)                                                                           \
   X(cuThreadExchangeStreamCaptureMode, "", int *)                                                              \
+  X(cuMemGetInfo, "_v2", size_t *, size_t *)                                                                   \
   X(cuMemAlloc, "_v2", void **, size_t)                                                                        \
   X(cuMemFree, "_v2", void *)                                                                                  \
   X(cuMemAllocHost, "_v2", void **, size_t)                                                                    \
@@ -129,6 +164,10 @@ extern kiln_driver_functions kiln_driver;
 void kiln_driver_load(void);
 extern kiln_nvrtc_functions kiln_nvrtc;
 void kiln_nvrtc_load(void);
+/* Fills in what the driver has, however old, and returns whether there is one. */
+bool kiln_driver_find(void);
+
+/* ---- driver_errors.c */
 
 void kiln_driver_check(cuda_result result, const char *function);
 /* Calls the driver, and raises if it fails. */

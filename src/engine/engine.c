@@ -78,9 +78,11 @@ static void open_device(kiln_engine *engine, kiln_target built_for) {
     open_gpu(engine->device_arena, engine);
   } else if (options->target == KILN_TARGET_AUTO && built_for != KILN_TARGET_CPU && !options->recipe.reference) {
     kiln_status status = call_in(engine->device_arena, open_gpu, engine);
-    if (status)
-      kiln_log(&options->reporter, built_for == KILN_TARGET_CUDA ? KILN_LOG_WARNING : KILN_LOG_VERBOSE,
-               "using the CPU: %s", kiln_status_message(status));
+    if (status) {
+      bool unexpected = built_for == KILN_TARGET_CUDA || kiln_cuda_backend.is_installed();
+      kiln_log(&options->reporter, unexpected ? KILN_LOG_WARNING : KILN_LOG_VERBOSE, "using the CPU: %s",
+               kiln_status_message(status));
+    }
     kiln_status_destroy(status);
   }
   if (!engine->device)

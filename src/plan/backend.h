@@ -135,6 +135,8 @@ struct kiln_backend {
   bool specialises;                  /* Kernels are faster if they are prepared for constant sizes. */
   bool tunes;                        /* Candidates are worth timing, and independent calls can run side by side. */
 
+  /* Whether the machine seems to have such a device, so that a failure of `open` is news. May be NULL. */
+  bool (*is_installed)(void);
   kiln_device *(*open)(kiln_arena *arena, const kiln_device_request *request);
   /* Bracket every use of the device by a thread; `leave` does not raise. Both may be NULL. */
   void (*enter)(kiln_device *device);
