@@ -105,27 +105,26 @@ static const kiln_tensor *copy_tensors(kiln_arena *arena, int count, const kiln_
   return copies;
 }
 
-static void keep_as_worst(kiln_verifier *verifier, const kiln_tensor *inputs, const kiln_tensor *want) {
+/* These two describe the sample that is about to be added, and change nothing yet. */
+
+static kiln_worst_sample *as_worst(const kiln_verifier *verifier, const kiln_tensor *inputs, const kiln_tensor *want) {
   const kiln_model *model = verifier->engine->model;
   kiln_arena *arena = kiln_arena_create(verifier->arena);
   kiln_worst_sample *worst = KILN_NEW(arena, kiln_worst_sample, 1);
-  *worst = (kiln_worst_sample){arena, verifier->samples.count - 1,
+  *worst = (kiln_worst_sample){arena, verifier->samples.count,
                                kiln_name_inputs(arena, model, copy_tensors(arena, model->graph.inputs.count, inputs))};
   worst->subject =
       (kiln_case){verifier->engine, &worst->inputs, want ? copy_tensors(arena, model->graph.outputs.count, want) : NULL,
                   .tolerance = verifier->tolerance};
-  if (verifier->worst) kiln_arena_destroy(verifier->worst->arena);
-  verifier->worst = worst;
+  return worst;
 }
 
-static void keep_worst_outputs(kiln_verifier *verifier, const kiln_verdict *verdict) {
-  int sample = verifier->samples.count - 1;
-  for (int i = 0; i < kiln_engine_output_count(verifier->engine); i++) {
-    if (sample && verdict->outputs[i].error <= verifier->outputs[i].difference.error) continue;
-    verifier->outputs[i] = (kiln_checked_output){
-        sample, verdict->outputs[i], kiln_dims_string(verifier->arena, verdict->got[i].rank, verdict->got[i].shape),
-        kiln_dims_string(verifier->arena, verdict->want[i].rank, verdict->want[i].shape)};
-  }
+static kiln_checked_output worst_output(const kiln_verifier *verifier, const kiln_verdict *verdict, int i) {
+  int sample = verifier->samples.count;
+  if (sample && verdict->outputs[i].error <= verifier->outputs[i].difference.error) return verifier->outputs[i];
+  return (kiln_checked_output){sample, verdict->outputs[i],
+                               kiln_dims_string(verifier->arena, verdict->got[i].rank, verdict->got[i].shape),
+                               kiln_dims_string(verifier->arena, verdict->want[i].rank, verdict->want[i].shape)};
 }
 
 static void check_sample(kiln_verifier *verifier, kiln_arena *scratch, void *user) {
@@ -154,10 +153,15 @@ static void check_sample(kiln_verifier *verifier, kiln_arena *scratch, void *use
   sample.error = verdict.error;
   sample.chooser = verdict.chooser;
   sample.score_error = verdict.score_error;
-  KILN_PUSH(verifier->arena, verifier->samples, sample);
-  keep_worst_outputs(verifier, &verdict);
-  if (!verifier->worst || sample.error > verifier->samples.at[verifier->worst->sample].error)
-    keep_as_worst(verifier, r->inputs, want);
+  kiln_checked_output *outputs = KILN_NEW(scratch, kiln_checked_output, count);
+  for (int i = 0; i < count; i++) outputs[i] = worst_output(verifier, &verdict, i);
+  kiln_worst_sample *worst = verifier->worst;
+  if (!worst || sample.error > verifier->samples.at[worst->sample].error) worst = as_worst(verifier, r->inputs, want);
+
+  KILN_PUSH(verifier->arena, verifier->samples, sample); /* Nothing fails after this. */
+  for (int i = 0; i < count; i++) verifier->outputs[i] = outputs[i];
+  if (verifier->worst && verifier->worst != worst) kiln_arena_destroy(verifier->worst->arena);
+  verifier->worst = worst;
   if (r->passed) *r->passed = sample.error <= verifier->tolerance;
 }
 

@@ -160,12 +160,13 @@ static void rename_tensor(kiln_network *network, void *user) {
   if (strcmp(name, new_name) != 0 && visit_name(graph, new_name, NULL))
     kiln_raise(KILN_INVALID_ARGUMENT, "tensor '%s' cannot be renamed '%s', which is in use; choose another name", name,
                new_name);
+  /* The other answers still hold. Their table grows first, so that a failure renames nothing. */
+  void **old_slot = kiln_table_slot(&network->types, name, strlen(name));
+  void **new_slot = kiln_table_slot(&network->types, new_name, strlen(new_name)), *type = *old_slot;
   if (!*name || !visit_name(graph, name, new_name))
     kiln_raise(KILN_INVALID_ARGUMENT, "the network has no tensor '%s' to rename; check the name", name);
-  /* The other answers still hold. */
-  const kiln_tensor *type = kiln_tensors_find(&network->types, name);
-  kiln_tensors_put(&network->types, name, NULL);
-  kiln_tensors_put(&network->types, new_name, type);
+  *old_slot = NULL;
+  *new_slot = type;
 }
 
 kiln_status kiln_network_rename(kiln_network *network, const char *name, const char *new_name) {

@@ -108,9 +108,11 @@ static void find_tensor(kiln_network *network, const char *name) {
     record(network, name, kiln_weight_tensor(&plain));
     return;
   }
-  if (!network->surveyed) kiln_status_destroy(try_survey(network, (survey){0}));
+  kiln_status status = network->surveyed ? KILN_OK : try_survey(network, (survey){0});
+  if (kiln_status_code(status) == KILN_OUT_OF_MEMORY) kiln_raise_status(status);
+  kiln_status_destroy(status);
   network->surveyed = true;
-  kiln_status status = kiln_tensors_find(&network->types, name) ? KILN_OK : try_survey(network, (survey){name});
+  status = kiln_tensors_find(&network->types, name) ? KILN_OK : try_survey(network, (survey){name});
   if (status) kiln_raise_status(status);
   if (kiln_tensors_find(&network->types, name)) return;
 

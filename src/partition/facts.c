@@ -186,16 +186,16 @@ static kiln_status try_node(finder *s, kiln_node *node, bool lower) {
   return kiln_trap_end(&trap);
 }
 
-/* Ends the status. */
+static void destroy_status(void *status) { kiln_status_destroy(status); }
+
+/* The arena takes the status. */
 static const char *refusal_from(const finder *s, const kiln_node *node, kiln_status status) {
   if (kiln_status_code(status) == KILN_OUT_OF_MEMORY) kiln_raise_status(status);
-  if (!kiln_function_find(&s->model, node) && !kiln_operator_find(node->domain, node->op_type)) {
-    kiln_status_destroy(status);
+  kiln_arena_defer(s->arena, destroy_status, status);
+  if (!kiln_function_find(&s->model, node) && !kiln_operator_find(node->domain, node->op_type))
     return kiln_sprintf(s->arena, "the operator %s%s%s is not supported", node->domain, *node->domain ? "." : "",
                         node->op_type);
-  }
-  const char *message = kiln_sprintf(s->arena, "%s", kiln_status_message(status));
-  kiln_status_destroy(status);
+  const char *message = kiln_status_message(status);
   const char *place = kiln_sprintf(s->arena, "node '%s' (%s): ", node->label, node->op_type);
   return strncmp(message, place, strlen(place)) ? message : message + strlen(place);
 }
