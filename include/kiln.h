@@ -323,6 +323,7 @@ KILN_API kiln_status kiln_engine_refit_onnx_from_memory(const kiln_engine *engin
 typedef struct kiln_context kiln_context;
 
 KILN_API kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_context);
+/* Waits for runs on the context's own stream. Wait for those on yours first. */
 KILN_API void kiln_context_destroy(kiln_context *context);
 
 /* Runs on the caller's CUstream or cudaStream_t, in the device's primary context; NULL is CUDA's default stream. Until

@@ -37,8 +37,9 @@ static void free_results(void *resource) {
 
 /* Leaves neither code nor a log if memory runs out. */
 static void compile_unit(const job *j, unit *u) {
-  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings", "--minimal"};
-  /* The last option leaves out parts of CUDA that take time to declare. It came with version 12.4. */
+  /* NVRTC would lift the whole process's stack limit while it works. The last option leaves out parts of CUDA that take
+   * time to declare, and came with version 12.4. */
+  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings", "--modify-stack-limit=false", "--minimal"};
   int major = 0, minor = 0;
   kiln_nvrtc.nvrtcVersion(&major, &minor);
   int option_count = KILN_COUNT(options) - (major == 12 && minor < 4);

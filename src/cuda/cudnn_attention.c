@@ -137,7 +137,11 @@ static planned *find_plan(kiln_workshop *shop, const problem *p) {
     kiln_log(shop->reporter, KILN_LOG_WARNING,
              "cuDNN 9.13 or later was not found, so attention uses TensorKiln's own kernel; install cuDNN, or do not "
              "ask for it");
-  } else if (!kiln_cudnn.cudnnCreate(&found->handle)) {
+  } else if (kiln_cudnn.cudnnCreate(&found->handle)) {
+    kiln_log(shop->reporter, KILN_LOG_WARNING,
+             "cuDNN did not start, so attention uses TensorKiln's own kernel; install the cuDNN for the driver's "
+             "version of CUDA, or do not ask for it");
+  } else {
     kiln_arena_defer(shop->arena, destroy_handle, found->handle);
     found->plan = create_plan(shop->arena, found->handle, p);
   }

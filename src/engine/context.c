@@ -75,8 +75,10 @@ kiln_status kiln_context_create(const kiln_engine *engine, kiln_context **out_co
 }
 
 void kiln_context_destroy(kiln_context *context) {
-  /* Releasing device memory waits for the work that uses it. The caller's stream may be gone by now. */
-  if (context) kiln_destroy_on_device(context->engine->device, context->arena);
+  if (!context) return;
+  /* Leaving the context's own stream waits for it. The caller's stream may be gone by now. */
+  kiln_status_destroy(kiln_context_set_stream(context, NULL));
+  kiln_destroy_on_device(context->engine->device, context->arena);
 }
 
 static void set_stream(kiln_context *context, void *stream) {
