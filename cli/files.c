@@ -137,6 +137,7 @@ staged_file *stage_file(const char *path) {
   staged_file *file = allocate(1, sizeof *file);
   file->path = path;
   file->temporary_path = format_text("%s.%d.partial", path, (int)getpid());
+  unlink(file->temporary_path); /* of a process that was killed: in a container, each has the same number */
   file->stream = fopen(file->temporary_path, "wbx");
   if (!file->stream) fail_to("write", path);
   defer(discard_file, file);

@@ -1,5 +1,6 @@
 """A wrong flag, model, input file or shape gets one clear message, and leaves no file behind."""
 
+import os
 import resource
 import shlex
 import shutil
@@ -138,3 +139,13 @@ def test_a_write_that_fails_midway_changes_nothing(kiln, folder, line, file):
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     assert_refused(kiln, folder, line.split(), [file, "too large"], preexec_fn=limit_file_size)
+
+
+def test_what_a_killed_process_of_the_same_number_left_is_no_obstacle(kiln, folder):
+    def leave_a_partial_file():
+        (folder / f"out/output_0.npy.{os.getpid()}.partial").write_bytes(b"half")
+
+    (folder / "out").mkdir()
+    line = "run difference.onnx --random --shapes=*:2x3 -o out --target=cpu"
+    kiln(*line.split(), cwd=folder, preexec_fn=leave_a_partial_file)
+    assert {path.suffix for path in (folder / "out").iterdir()} == {".npy"}

@@ -19,6 +19,9 @@ endforeach()
 foreach(function malloc calloc strdup posix_memalign mmap free munmap fsync)
   target_link_options(test_faults PRIVATE LINKER:--wrap=${function})
 endforeach()
+foreach(function open write fsync linkat rename)
+  target_link_options(test_saves PRIVATE LINKER:--wrap=${function})
+endforeach()
 target_link_options(test_driver PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=dlsym)
 
 # A driver and two versions of NVRTC that need no GPU, under the names of the real ones.
@@ -41,7 +44,7 @@ foreach(target cpu mock)
   add_test(NAME concurrent_contexts_${target} COMMAND concurrent_contexts ${target})
 endforeach()
 
-foreach(name concurrent_contexts test_driver test_faults)
+foreach(name concurrent_contexts test_driver test_faults test_saves)
   target_compile_definitions(${name} PRIVATE MOCK_FOLDER="${mock_folder}")
   add_dependencies(${name} mock_driver mock_nvrtc_12 mock_nvrtc_13)
 endforeach()

@@ -66,11 +66,6 @@ static int intercept_driver(const char *function) {
   return !strikes(true) ? 0 : fault.kind == FAIL_ONE_DRIVER_CALL ? UNKNOWN_ERROR : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-#define WRAP(result, name, parameters) \
-  result __real_##name parameters;     \
-  result __wrap_##name parameters;     \
-  result __wrap_##name parameters
-
 #define WRAP_ALLOCATOR(result, name, parameters, arguments, failure) \
   WRAP(result, name, parameters) {                                   \
     if (strikes(false)) return errno = ENOMEM, failure;              \

@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/text.h"
 #include "onnx/onnx.h"
@@ -157,6 +158,11 @@ static inline int remove_entry(const char *path, const struct stat *about, int k
 }
 
 static inline void remove_folder(void *path) { nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS); }
+
+/* For tests that make thousands of files, where a disk would take most of the time. */
+static inline void prefer_memory_for_files(void) {
+  if (!access("/dev/shm", W_OK)) setenv("TMPDIR", "/dev/shm", 0);
+}
 
 /* It ends with the arena. */
 static inline const char *temporary_folder(kiln_arena *arena) {

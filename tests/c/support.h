@@ -44,6 +44,12 @@ static inline void assert_ok(kiln_status status) {
   if (status) fail_msg("%s", kiln_status_message(status));
 }
 
+/* Begins the function that the linker's --wrap=name calls instead. */
+#define WRAP(result, name, parameters) \
+  result __real_##name parameters;     \
+  result __wrap_##name parameters;     \
+  result __wrap_##name parameters
+
 #define ASSERT_RAISES(words, ...)            \
   do {                                       \
     kiln_trap expected_;                     \

@@ -15,13 +15,8 @@ static const char *hidden;
 
 static bool is_hidden(const char *name) { return hidden && strstr(name, hidden); }
 
-void *__real_dlopen(const char *path, int flags);
-void *__wrap_dlopen(const char *path, int flags);
-void *__wrap_dlopen(const char *path, int flags) { return is_hidden(path) ? NULL : __real_dlopen(path, flags); }
-
-void *__real_dlsym(void *library, const char *name);
-void *__wrap_dlsym(void *library, const char *name);
-void *__wrap_dlsym(void *library, const char *name) { return is_hidden(name) ? NULL : __real_dlsym(library, name); }
+WRAP(void *, dlopen, (const char *path, int flags)) { return is_hidden(path) ? NULL : __real_dlopen(path, flags); }
+WRAP(void *, dlsym, (void *library, const char *name)) { return is_hidden(name) ? NULL : __real_dlsym(library, name); }
 
 static mock_driver *driver;
 static const char *engine_path;

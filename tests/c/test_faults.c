@@ -1,6 +1,4 @@
 /* Every part of the public API survives each of its allocations failing, and on the GPU each of its driver calls. */
-#include <unistd.h>
-
 #include "faults.h"
 #include "kiln_partition.h"
 #include "networks.h"
@@ -436,7 +434,7 @@ static void survives(void **state) {
 static int set_up(void **state) {
   (void)state;
   setenv("KILN_CACHE_DIR", "", 1);
-  if (!access("/dev/shm", W_OK)) setenv("TMPDIR", "/dev/shm", 0); /* A disk would take most of the time. */
+  prefer_memory_for_files();
   fault.driver = load_mock_driver();
   assert_non_null(fault.driver);
   fixtures = kiln_arena_create(NULL);
