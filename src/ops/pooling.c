@@ -121,7 +121,11 @@ static void lower_max_unpool(kiln_site *site) {
   if (comes_from_max_pool(site->inputs[1])) counted = wanted;
 
   kiln_value *zeros = kiln_filled(site->graph, x->dtype, counted, 0);
-  kiln_value *y = kiln_scatter(zeros, kiln_cast(indices, KILN_INT64), x, KILN_REPLACE);
+  kiln_value *positions = kiln_cast(indices, KILN_INT64);
+  /* A negative position would only be skipped. One past the end fails the run. */
+  positions = kiln_select(kiln_less(positions, kiln_like(positions, 0)),
+                          kiln_size_scalar(site->graph, kiln_shape_count(&counted)), positions);
+  kiln_value *y = kiln_scatter(zeros, positions, x, KILN_REPLACE);
   for (int axis = 0; axis < counted.rank; axis++) {
     kiln_expect_at_most(site->graph, counted.dims[axis], wanted.dims[axis],
                         "the unpooled size must not exceed the one in 'output_shape'");

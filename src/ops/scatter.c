@@ -25,6 +25,14 @@ static kiln_value *positions_along(const kiln_value *data, int axis, kiln_value 
   return kiln_add(kiln_ramp(data->graph, &shape, &others), offset_along(data, axis, index));
 }
 
+/* Empty data runs no kernel, which would have found every index out of range. */
+static kiln_value *scatter(kiln_value *data, kiln_value *positions, kiln_value *updates, kiln_reduction how) {
+  kiln_size zero = kiln_size_of(0), room = kiln_shape_count(&data->shape), count = kiln_shape_count(&updates->shape);
+  kiln_require(data->graph, kiln_size_or(kiln_size_less(zero, room), kiln_size_equal(count, zero)), count, room,
+               "every index is out of range in empty data, so there must be no updates");
+  return kiln_scatter(data, positions, updates, how);
+}
+
 static kiln_reduction reduction_of(const kiln_site *site) {
   static const kiln_reduction reductions[] = {KILN_REPLACE, KILN_SUM, KILN_PRODUCT, KILN_MAXIMUM, KILN_MINIMUM};
   return reductions[kiln_attribute_choice(site, "reduction", KILN_CHOICES("none", "add", "mul", "max", "min"))];
@@ -41,7 +49,7 @@ static void lower_scatter_elements(kiln_site *site) {
       kiln_expect_at_most(site->graph, kiln_dim(indices, other), kiln_dim(data, other),
                           "apart from 'axis', the updates must be no longer than the data");
   kiln_value *positions = positions_along(data, axis, kiln_wrap_indices(indices, kiln_dim(data, axis)), updates);
-  site->outputs[0] = kiln_scatter(data, positions, updates, reduction_of(site));
+  site->outputs[0] = scatter(data, positions, updates, reduction_of(site));
 }
 
 /* The data is [indexed.., rest..], the indices [picks.., depth], and the updates [picks.., rest..]. */
@@ -66,7 +74,7 @@ static void lower_scatter_nd(kiln_site *site) {
   }
   kiln_layout within = kiln_layout_row_major(&rest);
   kiln_value *positions = kiln_add(kiln_place_at(start, 0, expected.rank), kiln_ramp(site->graph, &rest, &within));
-  site->outputs[0] = kiln_scatter(data, positions, updates, reduction_of(site));
+  site->outputs[0] = scatter(data, positions, updates, reduction_of(site));
 }
 
 static void lower_tensor_scatter(kiln_site *site) {
