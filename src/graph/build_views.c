@@ -1,4 +1,5 @@
 /* Values that move no data. Chains of them collapse as they are made. */
+#include "base/limits.h"
 #include "graph/emit.h"
 
 static bool is_one(kiln_size size) { return kiln_size_is(size, 1); }
@@ -102,13 +103,12 @@ static bool keeps_order(const kiln_value *x) {
   return kiln_layout_same(&x->shape, &dense, &seen);
 }
 
-/* Passes follow a chain of views by recursion. Only a transpose between two reshapes makes one longer. */
+/* Only a transpose between two reshapes makes a chain of views longer. */
 static void check_chain(const kiln_value *x) {
-  enum { MOST_LINKS = 128 };
   for (int links = 0; kiln_is_view(x); x = x->inputs[0])
-    if (++links == MOST_LINKS)
+    if (++links == KILN_MOST_CHAINED_VIEWS)
       kiln_raise(KILN_UNSUPPORTED, "more than %d reshapes and transposes follow each other; merge them into a Gather",
-                 MOST_LINKS);
+                 KILN_MOST_CHAINED_VIEWS);
 }
 
 kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {

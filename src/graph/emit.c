@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "base/limits.h"
 #include "graph/reference.h"
 
 static void raise_tier(kiln_size size, void *user) {
@@ -176,7 +177,19 @@ static void insert(kiln_value *value) {
   if (graph->origin) kiln_add_origin(value, graph->origin);
 }
 
+/* Dynamic axes are checked for each shape, against the device's memory. */
+static void check_size(kiln_arena *arena, const kiln_shape *shape) {
+  int64_t count = 1;
+  for (int i = 0; i < shape->rank; i++) {
+    if (!kiln_size_is_constant(shape->dims[i])) continue;
+    if (__builtin_mul_overflow(count, KILN_MAX(shape->dims[i].constant, 1), &count) || count > KILN_MOST_ELEMENTS)
+      kiln_raise(KILN_UNSUPPORTED, "a tensor of shape %s is too large: the limit is 2^56 elements; use smaller shapes",
+                 kiln_shape_string(arena, shape));
+  }
+}
+
 kiln_value *kiln_emit(kiln_graph *graph, const kiln_value *draft) {
+  check_size(graph->arena, &draft->shape);
   kiln_value value = {.primitive = draft->primitive,
                       .dtype = draft->dtype,
                       .shape = draft->shape,

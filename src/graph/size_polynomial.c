@@ -1,6 +1,7 @@
 /* Ring arithmetic on polynomials whose variables are atoms. */
 #include <string.h>
 
+#include "base/stack.h"
 #include "graph/size_private.h"
 
 /* Negative if `a` comes first. Multiplying both by one atom keeps their order, which long division relies on. */
@@ -81,6 +82,7 @@ void kiln_polynomial_add_product(size_polynomial *p, const size_polynomial *a, c
 }
 
 void kiln_polynomial_of(size_polynomial *out, kiln_size a) {
+  kiln_stack_check(); /* Every large frame of size arithmetic begins here. */
   kiln_polynomial_clear(out);
   kiln_polynomial_add_size(out, a, 1);
 }

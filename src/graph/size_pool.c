@@ -1,6 +1,7 @@
 /* The pool: it interns the nodes of sizes, and evaluates them in the order in which they were made. */
 #include <string.h>
 
+#include "base/limits.h"
 #include "graph/size_private.h"
 
 /* Shared operands are counted each time, so a count could otherwise grow exponentially. */
@@ -39,6 +40,10 @@ static void inherit(size_node *node, kiln_size operand) {
 }
 
 kiln_size kiln_size_add_symbol(kiln_size_pool *pool, kiln_symbol symbol) {
+  if (pool->symbols.count == KILN_MOST_SYMBOLS)
+    kiln_raise(KILN_UNSUPPORTED,
+               "the model has more than the limit of %d dynamic axes and data-dependent sizes; fix some of its shapes",
+               KILN_MOST_SYMBOLS);
   size_node *node = add_node(pool, SIZE_SYMBOL, (size_range){symbol.least, symbol.most});
   node->symbol = symbol;
   if (symbol.name) node->symbol.name = kiln_string(pool->arena, symbol.name, strlen(symbol.name));

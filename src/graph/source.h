@@ -98,7 +98,13 @@ typedef struct {
   kiln_opsets opsets;
   KILN_LIST(kiln_function) functions;
   kiln_source_graph graph;
+  const int *function_order; /* their numbers, sorted by name */
 } kiln_model;
+
+/* Sets `function_order`, once the model has all its functions. Raises if one is defined twice. */
+void kiln_model_index_functions(kiln_arena *arena, kiln_model *model);
+/* The function that the node calls, or NULL. */
+const kiln_function *kiln_function_find(const kiln_model *model, const kiln_node *node);
 
 static inline int64_t kiln_weight_count(const kiln_weight *weight) {
   int64_t count = 1;

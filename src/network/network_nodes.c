@@ -43,9 +43,9 @@ static const kiln_source_graph *copy_subgraph(kiln_network *network, const char 
   if (kiln_network_opset(inner) != kiln_network_opset(network) || inner->model.functions.count)
     kiln_raise(KILN_INVALID_ARGUMENT, "%s is a network with functions or another opset; make it anew with opset %d",
                label, kiln_network_opset(network));
-  if (graph_depth(&inner->model.graph) > KILN_MAX_GRAPH_DEPTH)
+  if (graph_depth(&inner->model.graph) > KILN_MOST_GRAPH_DEPTH)
     kiln_raise(KILN_UNSUPPORTED, "%s is nested more than the limit of %d graphs deep; flatten the control flow", label,
-               KILN_MAX_GRAPH_DEPTH);
+               KILN_MOST_GRAPH_DEPTH);
   const kiln_model *model = kiln_network_snapshot(network->arena, inner);
   KILN_EACH(opset, model->opsets) import_domain(network, *opset);
   return &model->graph;

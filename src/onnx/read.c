@@ -6,8 +6,6 @@
 #include "onnx/reader.h"
 #include "onnx/schema.h"
 
-enum { MOST_ATTRIBUTES = 1024 };
-
 kiln_reader kiln_reader_create(kiln_arena *arena, const kiln_onnx_storage *storage) {
   kiln_arena *scratch = kiln_arena_create(arena);
   kiln_reader reader = {.arena = arena, .scratch = scratch, .files = {.arena = scratch}};
@@ -95,9 +93,9 @@ static void read_nested_value(kiln_reader *reader, kiln_message message, int kin
   kiln_message value = kiln_field_message(&field);
   if (kind == KILN_ATTRIBUTE_GRAPH) {
     kiln_source_graph *graph = KILN_NEW(reader->arena, kiln_source_graph, 1);
-    if (++reader->depth > KILN_MAX_GRAPH_DEPTH)
+    if (++reader->depth > KILN_MOST_GRAPH_DEPTH)
       kiln_raise(KILN_UNSUPPORTED, "%s is nested more than the limit of %d graphs deep; flatten the control flow",
-                 label, KILN_MAX_GRAPH_DEPTH);
+                 label, KILN_MOST_GRAPH_DEPTH);
     read_graph(reader, value, graph);
     reader->depth--;
     attribute->graph = graph;
@@ -144,10 +142,10 @@ static void add_attribute(kiln_reader *reader, kiln_message message, kiln_node *
   kiln_attribute attribute = read_attribute(reader, message, node->label);
   /* The tensor is dense by now. */
   if (strcmp(node->op_type, "Constant") == 0 && strcmp(attribute.name, "sparse_value") == 0) attribute.name = "value";
-  if (node->attributes.count == MOST_ATTRIBUTES)
+  if (node->attributes.count == KILN_MOST_ATTRIBUTES)
     kiln_raise(KILN_UNSUPPORTED,
                "node '%s' has more than the limit of %d attributes; remove those that it does not use", node->label,
-               MOST_ATTRIBUTES);
+               KILN_MOST_ATTRIBUTES);
   KILN_EACH(earlier, node->attributes) {
     if (strcmp(earlier->name, attribute.name) == 0)
       kiln_raise(KILN_INVALID_MODEL, "node '%s' (%s) has the attribute '%s' twice; remove one", node->label,
@@ -157,6 +155,8 @@ static void add_attribute(kiln_reader *reader, kiln_message message, kiln_node *
 }
 
 static kiln_node read_node(kiln_reader *reader, kiln_message message) {
+  if (++reader->node_count > KILN_MOST_NODES)
+    kiln_raise(KILN_UNSUPPORTED, "the model has more than the limit of %d nodes; split it", KILN_MOST_NODES);
   kiln_arena *arena = reader->arena;
   kiln_node node = {.name = kiln_message_string(arena, message, NODE_NAME),
                     .op_type = kiln_message_string(arena, message, NODE_OP_TYPE),
@@ -261,19 +261,6 @@ static kiln_function read_function(kiln_reader *reader, kiln_message message) {
   return function;
 }
 
-static void check_functions_differ(kiln_arena *scratch, const kiln_model *model) {
-  kiln_table seen = {.arena = scratch};
-  KILN_EACH(function, model->functions) {
-    const char *key = kiln_sprintf(scratch, "%zu:%s%zu:%s%s", strlen(function->domain), function->domain,
-                                   strlen(function->name), function->name, function->overload);
-    void **slot = kiln_table_slot(&seen, key, strlen(key));
-    if (*slot)
-      kiln_raise(KILN_INVALID_MODEL, "function '%s' of domain '%s' is defined twice; remove or rename one",
-                 function->name, function->domain);
-    *slot = function;
-  }
-}
-
 static kiln_message only_graph(kiln_message message) {
   kiln_message graph = {0};
   for (kiln_field field; kiln_message_next(&message, &field);) {
@@ -316,7 +303,7 @@ const kiln_model *kiln_onnx_read(kiln_arena *arena, kiln_bytes file, const kiln_
   if (!model->opsets.count)
     kiln_raise(KILN_INVALID_MODEL,
                "the model names no opset, so it is truncated or very old; download or export it again");
-  check_functions_differ(reader.scratch, model);
+  kiln_model_index_functions(arena, model);
 
   read_graph(&reader, graph, &model->graph);
   if (!model->graph.outputs.count) kiln_raise(KILN_INVALID_MODEL, "the model has no outputs; mark at least one");

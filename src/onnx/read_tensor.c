@@ -6,10 +6,6 @@
 #include "onnx/reader.h"
 #include "onnx/schema.h"
 
-#define MOST_ELEMENTS (INT64_C(1) << 56)
-/* A sparse tensor is the one thing that a small file can make large. */
-#define MOST_SPARSE_BYTES (INT64_C(1) << 31)
-
 kiln_dtype kiln_onnx_dtype(int64_t number, const char *label) {
   if (number <= 0) kiln_raise(KILN_INVALID_MODEL, "%s has no element type; export it again", label);
   if (number == DTYPE_STRING)
@@ -24,7 +20,7 @@ kiln_dtype kiln_onnx_dtype(int64_t number, const char *label) {
 void kiln_onnx_check_size(kiln_arena *scratch, int rank, const int64_t *dims, const char *label) {
   int64_t count = 1;
   for (int i = 0; i < rank; i++)
-    if (__builtin_mul_overflow(count, KILN_MAX(dims[i], 1), &count) || count > MOST_ELEMENTS)
+    if (__builtin_mul_overflow(count, KILN_MAX(dims[i], 1), &count) || count > KILN_MOST_ELEMENTS)
       kiln_raise(KILN_INVALID_MODEL, "%s has the shape %s, which is too large for any machine; export it again", label,
                  kiln_dims_string(scratch, rank, dims));
 }
@@ -205,10 +201,10 @@ kiln_weight kiln_read_sparse_tensor(kiln_reader *reader, kiln_message message, c
   read_dims(reader, message, SPARSE_DIMS, label, &dense);
   int64_t count = kiln_weight_count(&values), width = (int64_t)kiln_dtype_bytes(dense.data_dtype);
   int64_t bytes = kiln_weight_count(&dense) * width;
-  if (bytes > MOST_SPARSE_BYTES)
+  if (bytes > KILN_MOST_SPARSE_BYTES)
     kiln_raise(KILN_UNSUPPORTED, "%s would take %s once dense, which exceeds the limit of %s; store it dense", label,
                kiln_bytes_string(reader->scratch, (double)bytes),
-               kiln_bytes_string(reader->scratch, MOST_SPARSE_BYTES));
+               kiln_bytes_string(reader->scratch, KILN_MOST_SPARSE_BYTES));
   char *data = KILN_NEW(reader->arena, char, bytes);
   dense.data = data;
   if (!count) return dense;

@@ -1,19 +1,17 @@
 /* What the parts of the ONNX reader share. A `label` names something in messages, as in "weight 'w'". */
 #pragma once
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "onnx/onnx.h"
 #include "onnx/wire.h"
-
-/* Graphs within graphs. Real models reach about five. */
-enum { KILN_MAX_GRAPH_DEPTH = 48 };
 
 typedef struct {
   kiln_arena *arena;   /* owns the model */
   kiln_arena *scratch; /* ends with the reading */
   kiln_onnx_storage storage;
   kiln_table files; /* from the location of external data to its kiln_bytes */
-  int depth;
+  int depth, node_count;
   bool in_function;
 } kiln_reader;
 

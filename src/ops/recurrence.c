@@ -1,9 +1,8 @@
 #include "ops/recurrence.h"
 
+#include "base/limits.h"
 #include "ops/arrange.h"
 #include "ops/scope.h"
-
-enum { MAX_UNROLLED_TRIPS = 4096 };
 
 kiln_value *kiln_trip_use(const kiln_trip *trip, kiln_value *outer) {
   return outer->graph == trip->graph ? outer : kiln_capture(trip->graph, outer);
@@ -53,10 +52,10 @@ static kiln_value **unroll(kiln_site *site, const kiln_recurrence *recurrence) {
   int64_t most = kiln_need_constant(site, recurrence->trips), count = 0;
   for (trip.again = recurrence->running; count < most; count++) {
     if (trip.again && !kiln_need_ints(site, trip.again).at[0]) break;
-    if (count == MAX_UNROLLED_TRIPS)
+    if (count == KILN_MOST_UNROLLED_TRIPS)
       KILN_DECLINE(
           "a loop that changes sequences, axes or ranks may make at most %d trips; collect results in a scan output",
-          MAX_UNROLLED_TRIPS);
+          KILN_MOST_UNROLLED_TRIPS);
     trip.index = kiln_int(site->graph, KILN_INT64, count);
     take_step(recurrence, &trip);
     for (int i = 0; i < recurrence->record_count; i++)

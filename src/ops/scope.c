@@ -3,22 +3,26 @@
 
 #include <string.h>
 
-/* Functions that call each other can describe an exponential amount of work in a small file. */
-enum { MOST_DEPTH = 100, MOST_NODES = 4 << 20, LEAST_OUTPUT_SLOTS = 8 };
+#include "base/limits.h"
+#include "base/stack.h"
 
-const kiln_function *kiln_function_find(const kiln_model *model, const kiln_node *node) {
-  KILN_EACH(function, model->functions) {
-    if (!strcmp(function->name, node->op_type) && !strcmp(function->domain, node->domain) &&
-        !strcmp(function->overload, node->overload))
-      return function;
-  }
-  return NULL;
-}
+enum { LEAST_OUTPUT_SLOTS = 8 };
 
 int kiln_opset_version(const kiln_opsets *opsets, const char *domain) {
   KILN_EACH(opset, *opsets)
     if (!strcmp(opset->domain, domain)) return opset->version;
   return 0;
+}
+
+void kiln_check_expansion(int64_t node_count, int depth) {
+  if (depth > KILN_MOST_NESTING)
+    KILN_DECLINE("functions and subgraphs are nested more than the limit of %d deep, or a function calls itself; "
+                 "flatten the model",
+                 KILN_MOST_NESTING);
+  if (node_count > KILN_MOST_NODES)
+    KILN_DECLINE("the model has more than the limit of %d nodes, with functions inlined and loops unrolled; split it, "
+                 "or use Loop with fixed shapes for repeated work",
+                 KILN_MOST_NODES);
 }
 
 static void define(kiln_scope *scope, const char *name, kiln_value *value) {
@@ -139,11 +143,9 @@ static void lower_named_node(kiln_scope *scope, const kiln_node *node) {
 kiln_value **kiln_scope_lower(kiln_scope *scope, const kiln_source_graph *source, kiln_value *const *inputs) {
   kiln_attempt *attempt = scope->attempt;
   kiln_graph *graph = scope->graph;
-  attempt->node_count += source->nodes.count + 1;
-  if (++attempt->depth > MOST_DEPTH)
-    KILN_DECLINE("functions and subgraphs are nested more than %d deep; flatten the model", MOST_DEPTH);
-  if (attempt->node_count > MOST_NODES)
-    KILN_DECLINE("the model expands to more than %d nodes; use loops for repeated work", MOST_NODES);
+  attempt->node_count += KILN_MAX(source->nodes.count, 1);
+  kiln_check_expansion(attempt->node_count, attempt->depth++);
+  kiln_stack_check();
 
   scope->values.arena = scope->weights.arena = graph->arena;
   KILN_EACH(weight, source->weights) *kiln_table_slot(&scope->weights, weight->name, strlen(weight->name)) = weight;

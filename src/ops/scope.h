@@ -27,9 +27,11 @@ typedef struct kiln_scope {
   const kiln_function *function;
 } kiln_scope;
 
-const kiln_function *kiln_function_find(const kiln_model *model, const kiln_node *node);
 /* 0 if the domain is not imported. */
 int kiln_opset_version(const kiln_opsets *opsets, const char *domain);
+
+/* Refuses a model that has come to so many nodes, or to a body inside so many others. */
+void kiln_check_expansion(int64_t node_count, int depth);
 
 /* Lowers the nodes of `source` in a scope whose attempt, graph and opsets are set. Returns its outputs. */
 kiln_value **kiln_scope_lower(kiln_scope *scope, const kiln_source_graph *source, kiln_value *const *inputs);

@@ -1,9 +1,8 @@
 /* Sequences and optionals. They exist only while lowering: a sequence is a list of values, and an optional that has a
  * value is that value. */
+#include "base/limits.h"
 #include "ops/arrange.h"
 #include "ops/recurrence.h"
-
-enum { MAX_ITEMS = 1 << 16 };
 
 static kiln_value *expect_sequence(kiln_value *x) {
   if (x->primitive != KILN_SEQUENCE) KILN_REJECT("input 0 must be a sequence; build one with SequenceConstruct");
@@ -104,7 +103,8 @@ static kiln_size_list split_lengths(kiln_site *site, kiln_size whole) {
   kiln_size each = split ? kiln_need_size(site, split, "'split'") : kiln_size_of(1);
   kiln_expect_at_most(site->graph, kiln_size_of(1), each, "1 must not exceed 'split'");
   int64_t count = kiln_need_constant(site, kiln_size_ceil_div(whole, each));
-  if (count > MAX_ITEMS) KILN_DECLINE("the sequence would have %" PRId64 " items; the limit is %d", count, MAX_ITEMS);
+  if (count > KILN_MOST_SEQUENCE_ITEMS)
+    KILN_DECLINE("the sequence would have %" PRId64 " items; the limit is %d", count, KILN_MOST_SEQUENCE_ITEMS);
   kiln_size_list lengths = {0};
   for (int64_t i = 0; i < count; i++)
     KILN_PUSH(site->graph->arena, lengths, i < count - 1 ? each : kiln_size_sub(whole, kiln_size_times(each, i)));

@@ -1,4 +1,4 @@
-/* Finds every operator that a model needs and this release lacks, before any work is done. */
+/* Before any work is done, finds every operator that a model needs and this release lacks, and how far it expands. */
 #include <string.h>
 
 #include "ops/scope.h"
@@ -8,11 +8,16 @@ typedef struct {
   int count;
 } missing_operator;
 
+/* Of a graph, with its functions inlined. */
+typedef struct {
+  int64_t node_count;
+  int levels; /* itself included */
+} extent;
+
 typedef struct {
   kiln_arena *arena;
   const kiln_model *model;
-  bool *visited; /* for each function */
-  KILN_LIST(const kiln_function *) called;
+  extent *functions; /* of each one that has been visited */
   KILN_LIST(missing_operator) missing;
   kiln_table places; /* from an operator's full name to its index in `missing` */
 } survey;
@@ -41,26 +46,34 @@ static void note_missing(survey *s, const kiln_node *node) {
   s->missing.at[*(int *)*place].count++;
 }
 
-static void visit(survey *s, const kiln_source_graph *graph, const kiln_opsets *opsets) {
+static void include(extent *outer, extent inner) {
+  outer->node_count += inner.node_count;
+  outer->levels = KILN_MAX(outer->levels, inner.levels + 1);
+}
+
+static extent visit(survey *s, const kiln_source_graph *graph, const kiln_opsets *opsets, int depth) {
+  extent own = {graph->nodes.count, 1};
+  kiln_check_expansion(own.node_count, depth);
   KILN_EACH(node, graph->nodes) {
     const kiln_function *function = kiln_function_find(s->model, node);
     if (function) {
-      bool *visited = &s->visited[function - s->model->functions.at];
-      if (!*visited) KILN_PUSH(s->arena, s->called, function);
-      *visited = true;
+      extent *known = &s->functions[function - s->model->functions.at];
+      if (!known->levels) *known = visit(s, &function->body, &function->opsets, depth + 1);
+      include(&own, *known);
     } else {
       if (!*node->domain) check_opset(s, opsets, node);
       if (!kiln_operator_find(node->domain, node->op_type)) note_missing(s, node);
     }
     KILN_EACH(attribute, node->attributes)
-      if (attribute->graph) visit(s, attribute->graph, opsets);
+      if (attribute->graph) include(&own, visit(s, attribute->graph, opsets, depth + 1));
   }
+  kiln_check_expansion(own.node_count, depth + own.levels - 1);
+  return own;
 }
 
 void kiln_model_check_operators(kiln_arena *arena, const kiln_model *model) {
-  survey s = {arena, model, KILN_NEW(arena, bool, model->functions.count), .places.arena = arena};
-  visit(&s, &model->graph, &model->opsets);
-  for (int i = 0; i < s.called.count; i++) visit(&s, &s.called.at[i]->body, &s.called.at[i]->opsets);
+  survey s = {arena, model, KILN_NEW(arena, extent, model->functions.count), .places.arena = arena};
+  visit(&s, &model->graph, &model->opsets, 0);
   if (!s.missing.count) return;
 
   kiln_text text = {.arena = arena};

@@ -17,6 +17,7 @@ typedef struct {
   int latest;                 /* the position of the last anchor or host step that the value depends on, or -1 */
   int instructions, accesses; /* of a leader: upper bounds for its group */
   bool in_memory;             /* Something reads it other than through an expression. */
+  bool viewed;
   KILN_LIST(demand) demands;
 } facts;
 
@@ -64,12 +65,6 @@ static void add_member(fuser *f, const kiln_value *leader, kiln_value *value) {
 
 /* ---- Forwards: epilogues */
 
-static bool is_viewed(const fuser *f, const kiln_value *value) {
-  KILN_EACH(reader, f->fusion[value->id].readers)
-    if (kiln_is_view(*reader)) return true;
-  return false;
-}
-
 /* Whether the value is read only by a map, through a view. In an epilogue it would have to be stored for that. */
 static bool is_only_mapped_elsewhere(const fuser *f, const kiln_value *value) {
   const kiln_value *view =
@@ -108,7 +103,7 @@ static void try_joining(fuser *f, kiln_value *value) {
     leader = f->fusion[input->id].leader;
     if (!leader || (value->primitive == KILN_TAKE && !i)) return;
     /* The input is stored anyway, so that map can do this one's work too. */
-    if (is_cheap(value) && is_viewed(f, input) && is_only_mapped_elsewhere(f, value)) return;
+    if (is_cheap(value) && f->facts[input->id].viewed && is_only_mapped_elsewhere(f, value)) return;
   }
   if (leader && kiln_is_fusable_anchor(leader) && leader->tier == value->tier &&
       has_room(&f->facts[leader->id], value, 1))
@@ -224,8 +219,10 @@ kiln_fusion *kiln_fuse(kiln_arena *arena, kiln_graph *graph, const kiln_pass_opt
   fuser f = {arena, options, KILN_NEW(arena, kiln_fusion, graph->id_limit), KILN_NEW(arena, facts, graph->id_limit),
              .paths.arena = arena};
   for (kiln_value *value = graph->first; value; value = value->next)
-    for (int i = 0; i < value->input_count && value->tier != KILN_AT_BUILD; i++)
+    for (int i = 0; i < value->input_count && value->tier != KILN_AT_BUILD; i++) {
       KILN_PUSH(arena, f.fusion[value->inputs[i]->id].readers, value);
+      f.facts[value->inputs[i]->id].viewed |= kiln_is_view(value);
+    }
   form_epilogues(&f, graph);
   KILN_EACH(output, graph->outputs) f.facts[(*output)->id].in_memory = true;
   for (kiln_value *value = graph->last; value; value = value->previous) {

@@ -127,6 +127,7 @@ static kiln_value *join_neighbours(const kiln_value *a, const kiln_value *b, int
 /* Joins again what a Split cut apart, and flattens concatenations along one axis. */
 static kiln_value *merge_parts(kiln_value *value, const kiln_pass_options *options) {
   (void)options;
+  enum { MOST_MERGED_PARTS = 256 }; /* A chain of joins copies the list of parts at each link. */
   kiln_arena *arena = value->graph->arena;
   int axis = value->as.axis;
   kiln_values parts = {0};
@@ -134,8 +135,8 @@ static kiln_value *merge_parts(kiln_value *value, const kiln_pass_options *optio
   for (int i = 0; i < value->input_count; i++) {
     kiln_value *part = value->inputs[i];
     kiln_value *joined = parts.count ? join_neighbours(parts.at[parts.count - 1], part, axis) : NULL;
-    bool nested =
-        part->primitive == KILN_CONCAT && part->as.axis == axis && part->uses == 1 && part->tier == value->tier;
+    bool nested = part->primitive == KILN_CONCAT && part->as.axis == axis && part->uses == 1 &&
+                  part->tier == value->tier && part->input_count <= MOST_MERGED_PARTS;
     if (joined) parts.at[parts.count - 1] = joined;
     else if (!nested) KILN_PUSH(arena, parts, part);
     else

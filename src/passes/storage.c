@@ -7,6 +7,7 @@
 #include "passes/quantized.h"
 
 typedef struct {
+  kiln_arena *scratch;
   const kiln_pass_options *options;
   const kiln_traits *traits;
   bool *wide; /* by id: a pin, or matrix work in float32, needs it unrounded */
@@ -65,14 +66,21 @@ static void find_wide(const planner *p, const kiln_graph *graph) {
   }
 }
 
-static void store_narrow(const planner *p, kiln_value *value, kiln_dtype half) {
+static bool may_store_narrow(const planner *p, const kiln_value *value) {
   const kiln_traits *own = &p->traits[value->id];
-  if (!can_fuse_a_store(value) || value->storage != KILN_FLOAT32) return;
-  if (own->delicate || own->delivered || p->wide[value->id] || (!own->learned && value->uses > 1)) return;
-  value->storage = half;
-  /* These only move numbers, so their inputs may as well be rounded. */
-  if (value->primitive == KILN_CONCAT || (value->primitive == KILN_POOL && value->as.window->how == KILN_MAXIMUM))
-    for (int i = 0; i < value->input_count; i++) store_narrow(p, kiln_view_root(value->inputs[i]), half);
+  if (!can_fuse_a_store(value) || value->storage != KILN_FLOAT32) return false;
+  return !own->delicate && !own->delivered && !p->wide[value->id] && (own->learned || value->uses <= 1);
+}
+
+static void store_narrow(const planner *p, kiln_value *value, kiln_dtype half) {
+  kiln_values waiting = {0};
+  for (; value; value = waiting.count ? waiting.at[--waiting.count] : NULL) {
+    if (!may_store_narrow(p, value)) continue;
+    value->storage = half;
+    /* These only move numbers, so their inputs may as well be rounded. */
+    if (value->primitive == KILN_CONCAT || (value->primitive == KILN_POOL && value->as.window->how == KILN_MAXIMUM))
+      for (int i = 0; i < value->input_count; i++) KILN_PUSH(p->scratch, waiting, kiln_view_root(value->inputs[i]));
+  }
 }
 
 /* What is quantized for one reader may be kept in 16 bits for the others, such as a residual sum. The scale tells its
@@ -108,7 +116,7 @@ static void convert_factors(const planner *p, kiln_value *value) {
 
 void kiln_assign_storage(kiln_arena *scratch, kiln_graph *graph, const kiln_pass_options *options,
                          const kiln_traits *traits) {
-  planner p = {options, traits, KILN_NEW(scratch, bool, graph->id_limit)};
+  planner p = {scratch, options, traits, KILN_NEW(scratch, bool, graph->id_limit)};
   find_wide(&p, graph);
   widen(&p, graph);
   for (kiln_value *value = graph->first; value; value = value->next)

@@ -1,14 +1,16 @@
 /* concat(f(a, c), f(b, d)) = f(concat(a, b), concat(c, d)). Tensors that are computed alike become one computation, if
  * what they differ in is constant, or lies side by side in one tensor. */
+#include "base/stack.h"
 #include "passes/rewrite.h"
 
-enum { MOST_VALUES = 400 };
+enum { MOST_VALUES = 400, MOST_DEPTH = 64 };
 
 typedef kiln_value *parts[KILN_MOST_ZIPPED];
 
 typedef struct {
   int count, axis, budget;
   kiln_table known; /* from parts to their result */
+  int depth;
 } zipper;
 
 static kiln_value *zip(zipper *z, kiln_value *const *x);
@@ -74,6 +76,7 @@ static kiln_value *zip_takes(zipper *z, kiln_value *const *x) {
     kiln_axis_set repeated = kiln_repeating_axes(data) & ~kiln_axis_range(0, indexed);
     kiln_size length = kiln_shape_product(&data->shape, 0, indexed);
     if (x[i]->as.checked || kiln_size_least(length) < 1 || !kiln_axis_in(repeated, indexed + z->axis)) return NULL;
+    KILN_ASSERT(indexed > 0);
     for (int k = 0; k < indexed; k++) {
       kiln_value *index = x[i]->inputs[1 + k], *size = kiln_size_scalar(graph, kiln_dim(data, k));
       index = kiln_clamp(index, kiln_like(index, 0), kiln_sub(size, kiln_like(size, 1)));
@@ -126,7 +129,11 @@ static kiln_value *zip_anew(zipper *z, kiln_value *const *x) {
 
 static kiln_value *zip(zipper *z, kiln_value *const *x) {
   void **slot = kiln_table_slot(&z->known, (const void *)x, (size_t)z->count * sizeof(void *));
-  if (!*slot && z->budget-- > 0) *slot = zip_anew(z, x);
+  if (*slot || z->depth == MOST_DEPTH || z->budget-- <= 0) return *slot;
+  kiln_stack_check();
+  z->depth++;
+  *slot = zip_anew(z, x);
+  z->depth--;
   return *slot;
 }
 

@@ -6,8 +6,8 @@
 typedef struct kiln_binding {
   kiln_arena *arena;
   const int64_t *symbols, *sizes;
-  kiln_address *addresses; /* of each buffer */
-  size_t *bytes;           /* of each buffer that the stage is the first to use */
+  size_t *bytes, *offsets; /* of each of the stage's buffers; an offset counts only if the buffer has no slot */
+  kiln_address *operands;  /* of the stage's host step */
   size_t scratch_bytes;    /* For the setup stage, this is the memory behind KILN_SLOT_PER_SHAPE. */
   kiln_call *calls;
   int call_count;

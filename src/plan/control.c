@@ -12,8 +12,8 @@ static void read_back(const kiln_execution *execution, void *to, const void *fro
   kiln_runner_wait(execution->runner);
 }
 
-static void *operand_address(const kiln_frame *frame, const kiln_stage *stage, int index) {
-  return kiln_address_in(frame->last->addresses[stage->operands[index]], frame->slots);
+static void *operand_address(const kiln_frame *frame, int index) {
+  return kiln_address_in(frame->last->operands[index], frame->slots);
 }
 
 static void *output_address(const kiln_frame *body, int index) {
@@ -33,7 +33,7 @@ static void set_axes(kiln_execution *execution, const kiln_control *control, con
 static void run_read(kiln_execution *execution, const kiln_frame *frame, const kiln_stage *stage) {
   int64_t count = kiln_shape_count(&stage->host->inputs[0]->shape).constant;
   int first = stage->host->as.first_symbol;
-  read_back(execution, execution->symbols + first, operand_address(frame, stage, 0), (size_t)count * sizeof(int64_t));
+  read_back(execution, execution->symbols + first, operand_address(frame, 0), (size_t)count * sizeof(int64_t));
   /* Sizes were simplified by these bounds, and kernels trust them. */
   for (int n = first; n < first + count; n++) {
     const kiln_symbol *symbol = kiln_symbol_at(execution->program->graph->sizes, n);
@@ -47,7 +47,7 @@ static void run_if(kiln_execution *execution, kiln_frame *frame, const kiln_stag
       skipped = branch ? control->bodies[0]->inputs.count : 0;
   kiln_frame *body = bodies[branch];
   const kiln_graph *graph = control->bodies[branch];
-  for (int i = 0; i < graph->inputs.count; i++) *kiln_frame_slot(body, i) = operand_address(frame, stage, skipped + i);
+  for (int i = 0; i < graph->inputs.count; i++) *kiln_frame_slot(body, i) = operand_address(frame, skipped + i);
   kiln_frame_run(execution, body);
   for (int i = 0; i < graph->outputs.count; i++) {
     set_axes(execution, control, control->results.at[i], 0, graph->outputs.at[i], body->last->sizes);
@@ -111,7 +111,7 @@ static void run_loop(kiln_execution *execution, kiln_frame *frame, const kiln_st
   const kiln_control *control = stage->host->as.control;
   const kiln_graph *graph = control->bodies[0];
   const int64_t *sizes = frame->last->sizes;
-  for (int i = 0; i < graph->inputs.count; i++) *kiln_frame_slot(body, i) = operand_address(frame, stage, i);
+  for (int i = 0; i < graph->inputs.count; i++) *kiln_frame_slot(body, i) = operand_address(frame, i);
   for (int i = 0; i < control->carried; i++)
     set_axes(execution, control, graph->inputs.at[i], 0, stage->host->inputs[i], sizes);
   for (int i = control->carried; i < graph->outputs.count; i++)

@@ -173,15 +173,16 @@ static kiln_binding *prepare_stage(kiln_execution *execution, kiln_frame *frame,
   const kiln_schedule *schedule = frame->schedule;
   kiln_binding *binding = obtain_binding(execution, frame, stage);
   frame->last = binding;
-  for (int i = 0; i < schedule->buffers.count; i++) {
-    const kiln_buffer *buffer = &schedule->buffers.at[i];
-    bool output = buffer->kind == KILN_BUFFER_OUTPUT;
-    if (buffer->stage != stage || !(output || buffer->kind == KILN_BUFFER_LASTING)) continue;
-    const kiln_block *lent = output ? &frame->lent_outputs[i - kiln_output_buffer(schedule, 0)] : NULL;
-    frame->slots[buffer->slot] = lent && lent->address && binding->bytes[i] <= lent->capacity
+  KILN_EACH(number, schedule->stages.at[stage].buffers) {
+    const kiln_buffer *buffer = &schedule->buffers.at[*number];
+    if (!buffer->slot) continue;
+    size_t bytes = binding->bytes[buffer->place];
+    const kiln_block *lent =
+        buffer->kind == KILN_BUFFER_OUTPUT ? &frame->lent_outputs[*number - kiln_output_buffer(schedule, 0)] : NULL;
+    frame->slots[buffer->slot] = lent && lent->address && bytes <= lent->capacity
                                      ? lent->address
-                                     : kiln_block_reserve(execution->runner, execution->arena, &frame->blocks[i],
-                                                          binding->bytes[i], KILN_MEMORY_DEVICE);
+                                     : kiln_block_reserve(execution->runner, execution->arena, &frame->blocks[*number],
+                                                          bytes, KILN_MEMORY_DEVICE);
   }
   return binding;
 }

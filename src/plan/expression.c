@@ -1,4 +1,5 @@
 /* Turns maps into the code of a group. Views on the way cost nothing: they change the strides of the loads. */
+#include "base/stack.h"
 #include "graph/emit.h"
 #include "plan/scheduler.h"
 
@@ -37,10 +38,13 @@ void kiln_code_store(kiln_coder *coder, int instruction, kiln_dtype storage, con
                                    .access = access});
 }
 
+/* Keeps a function's views and layouts out of the frames of the recursion, which may be hundreds deep. */
+#define APART __attribute__((noinline))
+
 /* `at` leads from the domain to the value's coordinates. */
 static int code_at(kiln_coder *coder, const kiln_value *value, const kiln_view *at);
 
-static int code_take(kiln_coder *coder, const kiln_value *take, const kiln_view *at) {
+APART static int code_take(kiln_coder *coder, const kiln_value *take, const kiln_view *at) {
   const kiln_shape *domain = &coder->expression->domain;
   int count = take->input_count - 1;
   kiln_instruction instruction = {KILN_DO_TAKE, .dtype = take->dtype, .operand_count = count,
@@ -62,46 +66,58 @@ static int code_take(kiln_coder *coder, const kiln_value *take, const kiln_view 
   return append(coder, instruction);
 }
 
+APART static int code_view(kiln_coder *coder, const kiln_value *view, const kiln_view *at) {
+  kiln_view inner = kiln_view_compose(view, coder->expression->domain.rank, at);
+  return code_at(coder, view->inputs[0], &inner);
+}
+
+APART static int code_ramp(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
+  kiln_layout ramp = kiln_view_apply(at, coder->expression->domain.rank, kiln_rank(value), value->as.ramp);
+  return append(coder, (kiln_instruction){KILN_DO_RAMP, .dtype = KILN_INT64,
+                                          .ramp = kiln_duplicate(coder->scheduler->arena, &ramp, sizeof ramp)});
+}
+
+APART static int code_stored(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
+  kiln_place place = kiln_locate(coder->scheduler, value);
+  place.layout = kiln_view_apply(at, coder->expression->domain.rank, kiln_rank(value), &place.layout);
+  return kiln_code_load(coder, value->dtype, &place);
+}
+
 static int code_anew(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
-  kiln_scheduler *s = coder->scheduler;
-  int rank = coder->expression->domain.rank;
   kiln_instruction instruction = {.dtype = value->dtype};
   if (kiln_is_uniform(value, &instruction.immediate)) {
     instruction.action = KILN_DO_IMMEDIATE;
     return append(coder, instruction);
   }
-  if (value->primitive == KILN_VIEW) {
-    kiln_view inner = kiln_view_compose(value, rank, at);
-    return code_at(coder, value->inputs[0], &inner);
-  }
-  if (value->primitive == KILN_RAMP) {
-    kiln_layout ramp = kiln_view_apply(at, rank, kiln_rank(value), value->as.ramp);
-    return append(coder, (kiln_instruction){KILN_DO_RAMP, .dtype = KILN_INT64,
-                                            .ramp = kiln_duplicate(s->arena, &ramp, sizeof ramp)});
-  }
+  if (value->primitive == KILN_VIEW) return code_view(coder, value, at);
+  if (value->primitive == KILN_RAMP) return code_ramp(coder, value, at);
 
-  const kiln_value *leader = s->fusion[value->id].leader;
+  const kiln_value *leader = coder->scheduler->fusion[value->id].leader;
   bool computed_here = value->tier != KILN_AT_BUILD && (!leader || leader == coder->leader);
   if (computed_here && value == coder->group->anchor)
     return append(coder, (kiln_instruction){KILN_DO_ANCHOR, .dtype = value->dtype});
   if (computed_here && value->primitive == KILN_TAKE) return code_take(coder, value, at);
-  if (computed_here && value->primitive == KILN_MAP) {
-    instruction = (kiln_instruction){KILN_DO_OP, value->as.op, value->dtype, value->input_count};
-    for (int i = 0; i < value->input_count; i++) instruction.operands[i] = code_at(coder, value->inputs[i], at);
-    return append(coder, instruction);
-  }
-  kiln_place place = kiln_locate(s, value);
-  place.layout = kiln_view_apply(at, rank, kiln_rank(value), &place.layout);
-  return kiln_code_load(coder, value->dtype, &place);
+  if (!computed_here || value->primitive != KILN_MAP) return code_stored(coder, value, at);
+  instruction = (kiln_instruction){KILN_DO_OP, value->as.op, value->dtype, value->input_count};
+  for (int i = 0; i < value->input_count; i++) instruction.operands[i] = code_at(coder, value->inputs[i], at);
+  return append(coder, instruction);
 }
 
-static int code_at(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
+APART static void **known_slot(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
   struct {
     const kiln_value *value;
     kiln_view at;
   } key = {value, *at};
-  void **slot = kiln_table_slot(&coder->known, &key, sizeof key);
-  if (!*slot) *slot = kiln_duplicate(coder->scheduler->scratch, &(int){code_anew(coder, value, at)}, sizeof(int));
+  return kiln_table_slot(&coder->known, &key, sizeof key);
+}
+
+static int code_at(kiln_coder *coder, const kiln_value *value, const kiln_view *at) {
+  kiln_scheduler *s = coder->scheduler;
+  kiln_stack_check();
+  void **slot = known_slot(coder, value, at);
+  s->depth++;
+  if (!*slot) *slot = kiln_duplicate(s->scratch, &(int){code_anew(coder, value, at)}, sizeof(int));
+  s->depth--;
   return *(int *)*slot;
 }
 

@@ -1,5 +1,6 @@
 /* Chooses where each stored value lies. A group prefers some order of axes, channels last for a convolution, and
  * readers may need another; the layout that wins is the one that leaves the least to copy. */
+#include "base/stack.h"
 #include "passes/rewrite.h"
 #include "plan/scheduler.h"
 
@@ -112,6 +113,7 @@ static int sampled_channels(const kiln_scheduler *s, const kiln_value *reader, i
 }
 
 static int cost_to_readers(const kiln_scheduler *s, const kiln_value *value, const kiln_layout *layout) {
+  kiln_stack_check();
   int cost = 0;
   bool copied = false;
   KILN_EACH(each, s->fusion[value->id].readers) {
@@ -121,6 +123,7 @@ static int cost_to_readers(const kiln_scheduler *s, const kiln_value *value, con
       cost += kiln_layout_through(reader, layout, &seen) ? cost_to_readers(s, reader, &seen) : COST_OF_COPY;
       continue;
     }
+    if (reader->primitive != KILN_TAKE && !kiln_is_fusable_anchor(reader)) continue;
     for (int i = 0; i < reader->input_count; i++)
       copied |= reader->inputs[i] == value &&
                 !(kiln_has_unit_stride(&value->shape, layout, kiln_need_of(s, reader, i).unit_axis) &&
@@ -163,6 +166,7 @@ static void try_order(order_search *search, kiln_axes order) {
 
 /* Tries the orders in which some view of the value is row-major. */
 static void try_orders_of_views(order_search *search, const kiln_value *value) {
+  kiln_stack_check();
   KILN_EACH(reader, search->scheduler->fusion[value->id].readers) {
     if (!kiln_is_view(*reader)) continue;
     const kiln_value *view = *reader;
@@ -175,13 +179,22 @@ static void try_orders_of_views(order_search *search, const kiln_value *value) {
 
 /* ---- Destinations */
 
-kiln_place kiln_place_of_part(const kiln_value *concat, int index, const kiln_place *whole) {
-  kiln_place place = *whole;
-  int axis = concat->as.axis;
-  for (int i = 0; i < index; i++)
-    place.layout.offset = kiln_size_add(place.layout.offset,
-                                        kiln_size_mul(kiln_dim(concat->inputs[i], axis), whole->layout.strides[axis]));
-  return place;
+static void **part_slot(kiln_scheduler *s, const kiln_value *concat, const kiln_value *part) {
+  return kiln_table_slot(&s->parts, (int[]){concat->id, part->id}, 2 * sizeof(int));
+}
+
+static kiln_place place_of_part(kiln_scheduler *s, const kiln_value *concat, const kiln_value *part, kiln_place whole) {
+  void **wanted = part_slot(s, concat, part);
+  int axis = concat->as.axis, unplaced = *wanted ? 0 : concat->input_count;
+  kiln_size offset = whole.layout.offset;
+  for (int i = 0; i < unplaced; i++) {
+    void **slot = part_slot(s, concat, concat->inputs[i]);
+    if (!*slot) *slot = kiln_duplicate(s->scratch, &offset, sizeof offset);
+    offset = kiln_size_add(offset, kiln_size_mul(kiln_dim(concat->inputs[i], axis), whole.layout.strides[axis]));
+  }
+  KILN_ASSERT(*wanted);
+  whole.layout.offset = *(const kiln_size *)*wanted;
+  return whole;
 }
 
 static bool has_known_size(const kiln_scheduler *s, const kiln_value *value) {
@@ -193,9 +206,9 @@ static bool has_known_size(const kiln_scheduler *s, const kiln_value *value) {
 /* Finds the memory that `value`, which is `root` or a view of it, would otherwise be copied to. */
 static bool find_destination(kiln_scheduler *s, const kiln_value *root, const kiln_value *value, kiln_axes preferred,
                              kiln_place *out) {
-  for (int i = 0; i < s->graph->outputs.count && root->tier == KILN_PER_RUN && root->storage == root->dtype; i++) {
-    if (s->graph->outputs.at[i] != value) continue;
-    *out = (kiln_place){kiln_output_buffer(s->schedule, i), kiln_layout_row_major(&value->shape)};
+  kiln_stack_check();
+  if (s->output_buffers[value->id] >= 0 && root->tier == KILN_PER_RUN && root->storage == root->dtype) {
+    *out = (kiln_place){s->output_buffers[value->id], kiln_layout_row_major(&value->shape)};
     return true;
   }
   KILN_EACH(each, s->fusion[value->id].readers) {
@@ -203,12 +216,10 @@ static bool find_destination(kiln_scheduler *s, const kiln_value *root, const ki
     if (reader->tier != root->tier || !has_known_size(s, reader)) continue;
     if (reader->primitive == KILN_CONCAT && s->nesting < MOST_NESTING && reader->storage == root->storage &&
         kiln_stored_dtype(s, reader) == kiln_stored_dtype(s, root)) {
-      int index = 0;
-      while (reader->inputs[index] != value) index++;
       s->nesting++;
       kiln_place whole = kiln_place_value(s, reader, preferred);
       s->nesting--;
-      *out = kiln_place_of_part(reader, index, &whole);
+      *out = place_of_part(s, reader, value, whole);
       return true;
     }
     if (!kiln_is_view(reader) || !kiln_is_one_to_one(reader, &(kiln_axes){0})) continue;

@@ -73,7 +73,9 @@ static bool ends_before(const kiln_span *a, const kiln_span *b, const kiln_order
   return true;
 }
 
-/* Largest first, each into the lowest gap that holds it. */
+/* Largest first, each into the lowest gap that holds it. That compares every pair, so it is for this many at most. */
+enum { MOST_COMPARED = 8192 };
+
 size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count, const kiln_order *order) {
   kiln_span **by_size = KILN_NEW(scratch, kiln_span *, count), **by_offset = KILN_NEW(scratch, kiln_span *, count);
   int waiting = 0;
@@ -83,6 +85,7 @@ size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count, const k
     if (spans[i].bytes) by_size[waiting++] = &spans[i];
   }
   qsort(by_size, (size_t)waiting, sizeof(kiln_span *), larger_first);
+  if (!order && waiting > MOST_COMPARED) return kiln_pack_in_heap(scratch, by_size, waiting);
 
   size_t total = 0;
   for (int placed = 0; placed < waiting; placed++) {

@@ -23,5 +23,7 @@ typedef struct {
 
 /* Sets the offsets so that spans that live at the same time do not overlap. `order` may be NULL. Returns the total. */
 size_t kiln_pack_spans(kiln_arena *scratch, kiln_span *spans, int count, const kiln_order *order);
+/* Its way for very many spans, none of them empty, whose steps run in a single line. It is less tight. */
+size_t kiln_pack_in_heap(kiln_arena *scratch, kiln_span *const *spans, int count);
 /* Adds a user to a span whose steps run in `order`. */
 void kiln_span_add_user(kiln_arena *arena, kiln_span *span, const kiln_order *order, int step);

@@ -1,7 +1,11 @@
 /* Puts groups in order, and adds the copies that layouts could not avoid. */
+#include "base/stack.h"
 #include "graph/custom.h"
 #include "graph/emit.h"
 #include "plan/scheduler.h"
+
+/* In levels of an expression, each of which takes some 400 bytes of stack. */
+enum { MOST_DEPTH = 128, DEPTH_OF_A_GROUP = 8 };
 
 static int push_buffer(kiln_scheduler *s, kiln_buffer_kind kind, const kiln_value *value, kiln_dtype dtype) {
   KILN_PUSH(s->arena, s->schedule->buffers,
@@ -38,12 +42,17 @@ static kiln_group *group_create(kiln_scheduler *s, kiln_tier tier) {
   return group;
 }
 
+/* A group lists all its sources before the next one begins. */
+static bool is_new_to(kiln_scheduler *s, kiln_group *group, const void *item) {
+  void **last = kiln_table_slot(&s->listed, (const void *)&item, sizeof item);
+  bool is_new = *last != group;
+  *last = group;
+  return is_new;
+}
+
 static void add_sources(kiln_scheduler *s, kiln_group *group, const kiln_value *value) {
-  for (const kiln_origin *origin = value->origins; origin; origin = origin->next) {
-    bool known = false;
-    KILN_EACH(source, group->sources) known |= *source == origin->node;
-    if (!known) KILN_PUSH(s->arena, group->sources, origin->node);
-  }
+  for (const kiln_origin *origin = value->origins; origin; origin = origin->next)
+    if (is_new_to(s, group, origin->node)) KILN_PUSH(s->arena, group->sources, origin->node);
 }
 
 static void add_inlined_sources(kiln_scheduler *s, kiln_group *group, const kiln_value *value) {
@@ -52,8 +61,7 @@ static void add_inlined_sources(kiln_scheduler *s, kiln_group *group, const kiln
     const kiln_value *root = kiln_view_root(value->inputs[i]);
     bool pointwise = root->primitive == KILN_MAP || root->primitive == KILN_TAKE;
     if (!pointwise || root->tier == KILN_AT_BUILD || s->fusion[root->id].leader) continue;
-    void **seen = kiln_table_slot(&s->copies, (const void *[]){group, root}, 2 * sizeof(void *));
-    if (!*seen) add_inlined_sources(s, *seen = group, root);
+    if (is_new_to(s, group, root)) add_inlined_sources(s, group, root);
   }
 }
 
@@ -85,6 +93,7 @@ static void copy_to(kiln_scheduler *s, const kiln_value *value, kiln_place to, k
 
 /* The place that a value has without any work of its own: it is stored, or strides reach it from what is stored. */
 static bool find_place(kiln_scheduler *s, const kiln_value *value, kiln_place *out) {
+  kiln_stack_check();
   if (s->places[value->id] || !kiln_is_view(value)) {
     *out = kiln_locate(s, value);
     return true;
@@ -203,8 +212,7 @@ static void compute_concat(kiln_scheduler *s, const kiln_value *concat) {
 }
 
 static int buffer_for_result(kiln_scheduler *s, const kiln_value *result) {
-  for (int i = 0; i < s->graph->outputs.count; i++)
-    if (s->graph->outputs.at[i] == result) return kiln_output_buffer(s->schedule, i);
+  if (s->output_buffers[result->id] >= 0) return s->output_buffers[result->id];
   return kiln_add_buffer(s, result, result->dtype, kiln_row_major_order(kiln_rank(result)));
 }
 
@@ -229,17 +237,51 @@ static void compute_custom(kiln_scheduler *s, const kiln_value *value) {
   add_step(s, group);
 }
 
-static void compute(kiln_scheduler *s, const kiln_value *value) {
+/* The value whose computing gives this one. */
+static const kiln_value *maker_of(const kiln_scheduler *s, const kiln_value *value) {
   if (value->primitive == KILN_RESULT) value = value->inputs[0];
-  const kiln_value *leader = s->fusion[value->id].leader ? s->fusion[value->id].leader : value;
-  if (s->computed[leader->id]) return;
-  s->computed[leader->id] = true;
-  if (s->fusion[leader->id].leader) compute_group(s, leader);
-  else if (value->primitive == KILN_CONCAT) compute_concat(s, value);
-  else if (value->primitive == KILN_CUSTOM) compute_custom(s, value);
+  return s->fusion[value->id].leader ? s->fusion[value->id].leader : value;
+}
+
+static void compute_maker(kiln_scheduler *s, const kiln_value *maker) {
+  s->computed[maker->id] = true;
+  s->depth += DEPTH_OF_A_GROUP;
+  if (s->fusion[maker->id].leader) compute_group(s, maker);
+  else if (maker->primitive == KILN_CONCAT) compute_concat(s, maker);
+  else if (maker->primitive == KILN_CUSTOM) compute_custom(s, maker);
+  s->depth -= DEPTH_OF_A_GROUP;
+}
+
+/* Computes each value after its inputs, so that none of them recurses. */
+static void compute_from_the_bottom(kiln_scheduler *s, const kiln_value *maker) {
+  typedef struct {
+    const kiln_value *maker;
+    int inputs_done;
+  } visit;
+  KILN_LIST(visit) path = {0};
+  KILN_PUSH(s->scratch, path, (visit){maker});
+  while (path.count) {
+    visit *last = &path.at[path.count - 1];
+    if (last->inputs_done < last->maker->input_count) {
+      const kiln_value *input = maker_of(s, last->maker->inputs[last->inputs_done++]);
+      if (input->tier != KILN_AT_BUILD && !s->computed[input->id]) KILN_PUSH(s->scratch, path, (visit){input});
+    } else {
+      if (!s->computed[last->maker->id]) compute_maker(s, last->maker);
+      path.count--;
+    }
+  }
+}
+
+/* Values are met in order, but an epilogue may need one from further on, and that any number of others. */
+static void compute(kiln_scheduler *s, const kiln_value *value) {
+  const kiln_value *maker = maker_of(s, value);
+  if (s->computed[maker->id]) return;
+  if (s->depth < MOST_DEPTH) compute_maker(s, maker);
+  else compute_from_the_bottom(s, maker);
 }
 
 kiln_place kiln_locate(kiln_scheduler *s, const kiln_value *value) {
+  kiln_stack_check();
   if (value->tier != KILN_AT_BUILD) compute(s, value);
   if (s->places[value->id]) return *s->places[value->id];
   kiln_place place;
@@ -282,9 +324,8 @@ static void end_stage(kiln_scheduler *s, const kiln_value *host) {
     stage->results = KILN_NEW(s->arena, int, control->results.count);
     for (int i = 0; i < control->results.count; i++)
       stage->results[i] = push_buffer(s, KILN_BUFFER_RESULT, control->results.at[i], control->results.at[i]->dtype);
-    for (const kiln_value *value = host->next; value; value = value->next)
-      if (value->primitive == KILN_RESULT && value->inputs[0] == host)
-        set_place(s, value, whole_buffer(s, stage->results[value->as.index]));
+    KILN_EACH(result, s->fusion[host->id].readers)
+      set_place(s, *result, whole_buffer(s, stage->results[(*result)->as.index]));
     for (int i = 0; i < 2 && control->bodies[i]; i++)
       stage->bodies[i] = kiln_schedule_create(s->arena, control->bodies[i], s->options);
   }
@@ -314,7 +355,27 @@ static void find_lifetimes(kiln_schedule *schedule) {
   }
 }
 
+static void give_buffers_to_stages(kiln_arena *arena, kiln_schedule *schedule) {
+  for (int i = 0; i < schedule->buffers.count; i++) {
+    kiln_buffer *buffer = &schedule->buffers.at[i];
+    bool per_shape = buffer->kind == KILN_BUFFER_PER_SHAPE;
+    bool written = buffer->stage >= 0 && (buffer->kind <= KILN_BUFFER_LASTING || buffer->kind == KILN_BUFFER_OUTPUT);
+    if (!per_shape && !written) continue;
+    kiln_stage *stage = per_shape ? &schedule->setup : &schedule->stages.at[buffer->stage];
+    buffer->place = stage->buffers.count;
+    KILN_PUSH(arena, stage->buffers, i);
+  }
+}
+
+static int *find_output_buffers(kiln_arena *arena, const kiln_graph *graph) {
+  int *buffers = KILN_NEW(arena, int, graph->id_limit);
+  for (int id = 0; id < graph->id_limit; id++) buffers[id] = -1;
+  for (int i = graph->outputs.count - 1; i >= 0; i--) buffers[graph->outputs.at[i]->id] = graph->inputs.count + i;
+  return buffers;
+}
+
 kiln_schedule *kiln_schedule_create(kiln_arena *arena, kiln_graph *graph, const kiln_pass_options *options) {
+  kiln_stack_check();
   kiln_arena *scratch = kiln_arena_create(arena);
   kiln_scheduler s = {arena,
                       scratch,
@@ -324,7 +385,10 @@ kiln_schedule *kiln_schedule_create(kiln_arena *arena, kiln_graph *graph, const 
                       KILN_NEW(arena, kiln_schedule, 1),
                       KILN_NEW(scratch, kiln_place *, graph->id_limit),
                       KILN_NEW(scratch, bool, graph->id_limit),
-                      .copies.arena = scratch};
+                      find_output_buffers(scratch, graph),
+                      .copies.arena = scratch,
+                      .parts.arena = scratch,
+                      .listed.arena = scratch};
   s.schedule->graph = graph;
   KILN_EACH(input, graph->inputs)
     set_place(&s, *input, whole_buffer(&s, push_buffer(&s, KILN_BUFFER_INPUT, *input, (*input)->dtype)));
@@ -340,6 +404,7 @@ kiln_schedule *kiln_schedule_create(kiln_arena *arena, kiln_graph *graph, const 
     deliver(&s, graph->outputs.at[i], &to, graph->outputs.at[i]->dtype, KILN_PER_RUN);
   }
   find_lifetimes(s.schedule);
+  give_buffers_to_stages(arena, s.schedule);
   kiln_arena_destroy(scratch);
   return s.schedule;
 }

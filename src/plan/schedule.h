@@ -27,6 +27,7 @@ typedef struct {
   int slot;                  /* KILN_SLOT_NONE, unless it has an address of its own in each run */
   int stage;                 /* the first that uses it, or -1 */
   int first_step, last_step; /* TEMPORARY: within that stage */
+  int place;                 /* among the `buffers` of the stage that has it, if one does */
 } kiln_buffer;
 
 typedef struct {
@@ -41,7 +42,8 @@ typedef struct kiln_schedule kiln_schedule;
 
 typedef struct {
   KILN_LIST(kiln_step) steps;
-  int late_limit; /* LATE symbols from this number on are not set yet. */
+  KILN_LIST(int) buffers; /* those that it is the first to write */
+  int late_limit;         /* LATE symbols from this number on are not set yet. */
   /* What follows the steps. It is NULL in the last stage. Its buffers are dense and row-major. */
   const kiln_value *host;
   int *operands, *results;

@@ -18,9 +18,13 @@ typedef struct {
   kiln_schedule *schedule;
   kiln_place **places; /* by value id, once decided */
   bool *computed;      /* by value id */
+  int *output_buffers; /* by value id: that of the first output that it is, or -1 */
   kiln_table copies;   /* of values that a reader needed in another form */
+  kiln_table parts;    /* from a placed concatenation and one of its inputs to that part's first offset */
+  kiln_table listed;   /* from a source node or an inlined value to the last group that lists it */
   int late_limit;
   int nesting; /* of the concatenations that are being placed */
+  int depth;   /* of the recursion from a value to those that it needs, in levels of an expression */
 } kiln_scheduler;
 
 /* What an anchor needs of an operand. */
@@ -49,8 +53,6 @@ kiln_axes kiln_natural_order(const kiln_shape *shape, const kiln_layout *layout)
 /* The order in which a group writes fastest. */
 kiln_axes kiln_preferred_order(const kiln_group *group);
 
-/* Where part number `index` of a concatenation belongs. */
-kiln_place kiln_place_of_part(const kiln_value *concat, int index, const kiln_place *whole);
 /* Decides where a value is stored, if that is still open: inside an output or a concatenation that it is part of, or in
  * a buffer of its own, whichever leaves the fewest copies to make. */
 kiln_place kiln_place_value(kiln_scheduler *s, const kiln_value *value, kiln_axes preferred);

@@ -53,14 +53,9 @@ kiln_work kiln_group_work(const kiln_group *group, const int64_t *sizes) {
 typedef struct {
   kiln_arena *arena;
   kiln_step_numbers *predecessors;
+  int *last_readers;  /* for each step, the last one that has it as a predecessor */
   kiln_table writers; /* from a schedule and a buffer's number to kiln_step_numbers */
 } search;
-
-static void add_once(kiln_arena *arena, kiln_step_numbers *numbers, int number) {
-  KILN_EACH(known, *numbers)
-    if (*known == number) return;
-  KILN_PUSH(arena, *numbers, number);
-}
 
 static void visit(void *user, kiln_schedule *schedule, kiln_step *step) {
   search *s = user;
@@ -70,16 +65,22 @@ static void visit(void *user, kiln_schedule *schedule, kiln_step *step) {
     if (!*slot) *slot = KILN_NEW(s->arena, kiln_step_numbers, 1);
     kiln_step_numbers *writers = *slot;
     if (kiln_group_written(step->group) >> i & 1) {
-      add_once(s->arena, writers, step->number);
+      KILN_PUSH(s->arena, *writers, step->number);
       continue;
     }
-    KILN_EACH(writer, *writers)
-      if (*writer != step->number) add_once(s->arena, &s->predecessors[step->number - 1], *writer);
+    KILN_EACH(writer, *writers) {
+      if (*writer == step->number || s->last_readers[*writer - 1] == step->number) continue;
+      s->last_readers[*writer - 1] = step->number;
+      KILN_PUSH(s->arena, s->predecessors[step->number - 1], *writer);
+    }
   }
 }
 
 const kiln_step_numbers *kiln_find_predecessors(kiln_arena *arena, const kiln_program *program) {
-  search s = {arena, KILN_NEW(arena, kiln_step_numbers, program->steps.count), {.arena = arena}};
+  search s = {arena,
+              KILN_NEW(arena, kiln_step_numbers, program->steps.count),
+              KILN_NEW(arena, int, program->steps.count),
+              {.arena = arena}};
   kiln_schedule_visit(program->schedule, visit, &s);
   return s.predecessors;
 }

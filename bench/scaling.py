@@ -1,0 +1,198 @@
+#!/usr/bin/env python3
+"""Measure how CPU time and peak memory grow with the number of nodes, for graphs of several forms.
+
+`build` reads, compiles and saves. `run` loads that file, makes a context and runs once. `inspect` loads and describes.
+Tensors are tiny, so that only the graph's size counts. The exit status is 1 if anything grows at more than twice the
+rate of the graph.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
+
+MOST_EXCESS = 2
+
+
+class Graph:
+    def __init__(self, *shape: int | str) -> None:
+        self.model = helper.make_model(
+            GraphProto(name="main"), ir_version=8, opset_imports=[helper.make_opsetid("", 17)]
+        )
+        self.proto, self.random = self.model.graph, np.random.default_rng(0)
+        self.input("x", *shape)
+
+    def input(self, name: str, *shape: int | str) -> str:
+        self.proto.input.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+        return name
+
+    def node(self, op_type: str, *inputs: str, domain: str = "", **attributes: Any) -> str:
+        name = f"n{len(self.proto.node)}"
+        node = self.proto.node.add(op_type=op_type, domain=domain, input=inputs, output=[name])
+        node.attribute.extend(helper.make_attribute(*each) for each in attributes.items())
+        return name
+
+    def constant(self, array: np.ndarray) -> str:
+        name = f"w{len(self.proto.initializer)}"
+        self.proto.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+    def weight(self, *shape: int) -> str:
+        return self.constant(self.random.uniform(-0.2, 0.2, shape).astype(np.float32))
+
+    def finish(self, *outputs: str) -> ModelProto:
+        for name in outputs:
+            self.proto.output.add(name=name)
+        return self.model
+
+
+def _maps(g: Graph, x: str, count: int) -> str:
+    for i in range(count):
+        x = g.node(("Tanh", "Neg", "Sigmoid", "Sin")[i % 4], x)
+    return x
+
+
+def chain(nodes: int) -> ModelProto:
+    g = Graph(1, 8)
+    return g.finish(_maps(g, "x", nodes))
+
+
+def side_chain(nodes: int) -> ModelProto:
+    """The chain ends in the epilogue of a product that comes before it."""
+    g = Graph(1, 8)
+    product = g.node("MatMul", "x", g.weight(8, 8))
+    return g.finish(g.node("Add", product, _maps(g, "x", nodes)))
+
+
+def fan_out(nodes: int) -> ModelProto:
+    g = Graph(1, 8)
+    x = g.node("Tanh", "x")
+    parts = [g.node("Relu", g.node("Add", x, g.weight(8))) for _ in range(nodes // 2)]
+    return g.finish(g.node("Softmax", g.node("Concat", *parts, axis=1)))
+
+
+def fan_in(nodes: int) -> ModelProto:
+    """Every branch is alive until the last one is done."""
+    g = Graph(1, 8)
+    parts = [g.node("MatMul", "x", g.weight(8, 8)) for _ in range(nodes // 3)]
+    x = "x"
+    for part in reversed(parts):
+        x = g.node("Softmax", g.node("Add", x, part))
+    return g.finish(x)
+
+
+def residual(nodes: int) -> ModelProto:
+    g, x = Graph(1, 4, 4, 4), "x"
+    for _ in range(nodes // 5):
+        y = g.node("Relu", g.node("Conv", x, g.weight(4, 4, 3, 3), g.weight(4), pads=[1] * 4))
+        x = g.node("Tanh", g.node("Add", x, g.node("Conv", y, g.weight(4, 4, 1, 1), g.weight(4))))
+    return g.finish(x)
+
+
+def transformer(nodes: int) -> ModelProto:
+    """With a dynamic axis."""
+    g, x = Graph(1, "tokens", 8), "x"
+    heads, merged = g.constant(np.array([1, -1, 2, 4])), g.constant(np.array([1, -1, 8]))
+    for _ in range(nodes // 17):
+        y = g.node("LayerNormalization", x, g.weight(8), g.weight(8))
+        q, k, v = (
+            g.node("Transpose", g.node("Reshape", g.node("MatMul", y, g.weight(8, 8)), heads), perm=order)
+            for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
+        )
+        y = g.node("MatMul", g.node("Softmax", g.node("MatMul", q, k)), v)
+        y = g.node("Reshape", g.node("Transpose", y, perm=[0, 2, 1, 3]), merged)
+        x = g.node("Add", x, g.node("MatMul", y, g.weight(8, 8)))
+    return g.finish(x)
+
+
+def outputs(nodes: int) -> ModelProto:
+    g = Graph(1, 8)
+    return g.finish(*(g.node("Relu", g.node("Add", "x", g.weight(8))) for _ in range(nodes // 2)))
+
+
+def inputs(nodes: int) -> ModelProto:
+    g, x = Graph(1, 8), "x"
+    for i in range(nodes // 2):
+        x = g.node("Tanh", g.node("Add", x, g.input(f"x{i}", 1, 8)))
+    return g.finish(x)
+
+
+def functions(nodes: int) -> ModelProto:
+    """Each call is of a function of its own, as when every module of a model is exported as one."""
+    g, x = Graph(1, 8), "x"
+    g.model.opset_import.add(domain="local", version=1)
+    body = [helper.make_node("Softmax", ["a"], ["b"]), helper.make_node("Sin", ["b"], ["c"])]
+    for i in range(nodes // 3):
+        g.model.functions.append(helper.make_function("local", f"f{i}", ["a"], ["c"], body, g.model.opset_import[:1]))
+        x = g.node(f"f{i}", x, domain="local")
+    return g.finish(x)
+
+
+def branches(nodes: int) -> ModelProto:
+    g, x = Graph(1, 8), "x"
+    positive = g.node("Greater", g.node("ReduceSum", x, keepdims=0), g.weight())
+    for _ in range(nodes // 4):
+        bodies = {
+            key: GraphProto(name=key, node=[helper.make_node(op_type, [x], ["y"])], output=[{"name": "y"}])
+            for key, op_type in (("then_branch", "Sin"), ("else_branch", "Cos"))
+        }
+        x = g.node("Tanh", g.node("If", positive, **bodies))
+    return g.finish(x)
+
+
+FORMS: dict[str, Callable[[int], ModelProto]] = {
+    form.__name__: form
+    for form in (chain, side_chain, fan_out, fan_in, residual, transformer, outputs, inputs, functions, branches)
+}
+
+
+def measure(*command: str | Path) -> tuple[float, float]:
+    """CPU seconds and peak MiB. The shell forks the command, which would otherwise inherit this process's peak."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        timed = ["/usr/bin/time", "-o", report.name, "-f", "%U %S %M", *command]
+        done = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+        if done.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
+        user, system, kibibytes = map(float, report.read().split())
+    return user + system, kibibytes / 1024
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("forms", nargs="*", default=list(FORMS), help=f"of {', '.join(FORMS)}; by default all")
+    parser.add_argument("--nodes", type=int, nargs=2, default=[20_000, 200_000], metavar=("FEW", "MANY"))
+    parser.add_argument("--kiln", type=Path, default=Path(__file__).parents[1] / "build" / "kiln")
+    parser.add_argument("--gpu-arch", help="compile for this GPU, such as 90, and do not run")
+    given = parser.parse_args()
+    few, many = given.nodes
+    device = [f"--gpuArch={given.gpu_arch}"] if given.gpu_arch else ["--target=cpu", "--threads=1"]
+    print(f"| Form | Command | CPU s at {few:,} | at {many:,} | Ratio | Peak MiB at {few:,} | at {many:,} | Ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    linear = True
+    with tempfile.TemporaryDirectory() as folder:
+        for form in given.forms:
+            found: dict[str, list[tuple[float, float]]] = {}
+            for nodes in given.nodes:
+                model, engine = Path(folder, "model.onnx"), Path(folder, "model.kiln")
+                model.write_bytes(FORMS[form](nodes).SerializeToString())
+                commands: dict[str, list[str | Path]] = {"build": [model, "-o", engine], "inspect": [engine, "--json"]}
+                if not given.gpu_arch:
+                    commands["run"] = [engine, "--random"]
+                for name, arguments in commands.items():
+                    found.setdefault(name, []).append(measure(given.kiln, name, *arguments, *device))
+            for name, (small, large) in found.items():
+                time, memory = large[0] / small[0], large[1] / small[1]
+                linear &= max(time, memory) <= MOST_EXCESS * many / few
+                seconds, mebibytes = f"{small[0]:.2f} | {large[0]:.2f}", f"{small[1]:.0f} | {large[1]:.0f}"
+                print(f"| {form} | {name} | {seconds} | {time:.1f} | {mebibytes} | {memory:.1f} |", flush=True)
+    return 0 if linear else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
