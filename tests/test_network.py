@@ -142,6 +142,50 @@ def test_inputs_that_decide_shapes_or_ranks():
     assert run(network, x=f32(range(6)), size=i64([2, 3]), axes=i64([1]))[z].shape == (2, 1, 3)
 
 
+def answer(network, name):
+    try:
+        return network.type_of(name), network.decides_shapes(name)
+    except Error as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda n: n.add("Concat", "r", n.set_constant("k", f32(np.ones((2, 4)))), axis=0, output="z"),
+        lambda n: n.add("MatMul", "r", "other", output="z"),
+        lambda n: n.add("Concat", "r", n.set_constant("k", f32(np.ones((3, 1)))), axis=1, output="z"),
+        lambda n: n.add("Reshape", "r", "size", output="z"),
+        lambda n: n.add("ReduceSum", "r", "size", keepdims=0, output="z"),
+        lambda n: n.add("SequenceConstruct", "r", output="z"),
+        lambda n: n.append(Node("Gelu", ["r"], ["z"], domain="com.microsoft")),
+        lambda n: [n.add("Neg", "later", output="z"), n.add("Abs", "r", output="later")],
+        lambda n: n.add("Clip", "r", "nothing", output="z"),
+        lambda n: n.add("Transpose", "x", output="r"),
+        lambda n: n.add("Softmax", "r", axis=2, output="z"),
+        lambda n: n.add("Unknown", "r", output="z"),
+        lambda n: n.set_constant("r", f32(1)),
+        lambda n: n.set_constant("w", f32(np.ones((5, 1, 4)))),
+        lambda n: n.set_input(0, "x", "f4", [7, 4]),
+        lambda n: n.replace(0, Node("Transpose", ["x"], ["r"])),
+        lambda n: [n.remove(0), n.add("Shape", "x", output="r")],
+        lambda n: [n.rename("r", "z"), n.add("Transpose", "z", output="r")],
+    ],
+)
+def test_types_after_a_change_are_those_of_a_fresh_copy(change):
+    """A network goes on from its last lowering where it can, and a copy has none."""
+    network = Network()
+    for port in [("x", "f4", ["n", 4]), ("other", "f4", ["k", "m"]), ("size", "i8", [2])]:
+        network.add_input(*port)
+    network.add("Add", "x", network.set_constant("w", f32(range(4))), output="r")
+    network.add("Neg", "other", output="s")
+    assert network.type_of("r").shape == (-1, 4)
+    change(network)
+    fresh = network.copy()
+    for name in ("r", "s", "z", "x", "size"):
+        assert answer(network, name) == answer(fresh, name)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

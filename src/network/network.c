@@ -29,6 +29,11 @@ static void forget_answers(kiln_network *network) {
   network->answers = NULL;
 }
 
+void kiln_network_forget_lowering(kiln_network *network) {
+  kiln_arena_destroy(network->lowered.arena);
+  network->lowered = (kiln_network_lowering){0};
+}
+
 kiln_status kiln_network_change(kiln_network *network, kiln_network_work work, void *user) {
   kiln_status status = kiln_network_ask(network, work, user);
   if (!status) forget_answers(network);
@@ -169,6 +174,7 @@ kiln_status kiln_network_copy(const kiln_network *network, kiln_network **out_ne
 void kiln_network_destroy(kiln_network *network) {
   if (!network) return;
   forget_answers(network);
+  kiln_network_forget_lowering(network);
   release(network);
 }
 

@@ -8,6 +8,16 @@
 
 #include "kiln_network.h"
 #include "model/edit.h"
+#include "ops/lower.h"
+
+/* The last lowering of the whole, which can go on while nodes and constants are only added. */
+typedef struct {
+  kiln_arena *arena; /* NULL if there is none */
+  kiln_open_model *open;
+  const kiln_input_role *roles;
+  int node_count, weight_count, opset_count;
+  bool is_sound; /* False if adding to it has begun, and not succeeded. */
+} kiln_network_lowering;
 
 struct kiln_network {
   kiln_arena *arena;
@@ -17,12 +27,15 @@ struct kiln_network {
   kiln_arena *answers; /* what has been found out since the last change, or NULL */
   kiln_tensors types;
   bool surveyed; /* The whole has been tried, whether or not that gave every type. */
+  kiln_network_lowering lowered;
 };
 
 /* Runs `work` under a trap. A change also ends the answers, once it has succeeded. */
 typedef void (*kiln_network_work)(kiln_network *network, void *user);
 kiln_status kiln_network_ask(kiln_network *network, kiln_network_work work, void *user);
 kiln_status kiln_network_change(kiln_network *network, kiln_network_work work, void *user);
+/* Work calls it if it does more than add a node, a constant or an output. */
+void kiln_network_forget_lowering(kiln_network *network);
 
 /* The model with lists of its own, valid for as long as `arena` lives. */
 kiln_model *kiln_network_snapshot(kiln_arena *arena, const kiln_network *network);

@@ -118,6 +118,7 @@ static void set_node(kiln_network *network, void *user) {
     KILN_PUSH(network->arena, node.attributes, attribute);
   }
   if (*node.domain) import_domain(network, (kiln_opset){node.domain, 1});
+  if (p->index < network->lowered.node_count) kiln_network_forget_lowering(network);
   if (replaced.op_type) graph->nodes.at[p->index] = node;
   else KILN_PUSH(network->arena, graph->nodes, node);
 }
@@ -136,6 +137,7 @@ static void remove_node(kiln_network *network, void *user) {
   int index = ((const place *)user)->index;
   kiln_source_graph *graph = &network->model.graph;
   kiln_network_check_index("node", index, graph->nodes.count);
+  if (index < network->lowered.node_count) kiln_network_forget_lowering(network);
   graph->nodes.count--;
   memmove(&graph->nodes.at[index], &graph->nodes.at[index + 1],
           (size_t)(graph->nodes.count - index) * sizeof(kiln_node));

@@ -65,6 +65,7 @@ static void set_input(kiln_network *network, void *user) {
   kiln_port port = kiln_port_for(tensor_name(network, d->name), d->tensor);
   for (int i = 0; d->axis_names && i < port.rank; i++)
     port.dim_names[i] = kiln_network_string(network, d->axis_names[i]);
+  kiln_network_forget_lowering(network);
   if (d->index == graph->inputs.count) KILN_PUSH(network->arena, graph->inputs, port);
   else graph->inputs.at[d->index] = port;
 }
@@ -96,6 +97,7 @@ static void set_constant(kiln_network *network, void *user) {
   weight.name = tensor_name(network, d->name);
   KILN_EACH(earlier, graph->weights) {
     if (strcmp(earlier->name, weight.name) != 0) continue;
+    kiln_network_forget_lowering(network);
     *earlier = weight;
     return;
   }
@@ -165,6 +167,7 @@ static void rename_tensor(kiln_network *network, void *user) {
   void **new_slot = kiln_table_slot(&network->types, new_name, strlen(new_name)), *type = *old_slot;
   if (!*name || !visit_name(graph, name, new_name))
     kiln_raise(KILN_INVALID_ARGUMENT, "the network has no tensor '%s' to rename; check the name", name);
+  kiln_network_forget_lowering(network);
   *old_slot = NULL;
   *new_slot = type;
 }

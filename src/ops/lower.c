@@ -1,4 +1,6 @@
 /* Lowers a model in as many attempts as it takes to learn what its inputs decide, and which of their axes are equal. */
+#include <string.h>
+
 #include "graph/emit.h"
 #include "ops/scope.h"
 
@@ -15,6 +17,12 @@ typedef struct {
   kiln_size *aliases; /* what stands for each of them */
   const kiln_graph *earlier;
 } model_symbols;
+
+struct kiln_open_model {
+  model_symbols symbols;
+  kiln_attempt attempt;
+  kiln_scope scope;
+};
 
 static bool needs_inputs(const kiln_model *model, const kiln_lowering *lowering) {
   bool needed = false;
@@ -93,7 +101,8 @@ static kiln_value *lower_input(const model_symbols *m, kiln_attempt *attempt, in
   return kiln_from_contents(graph, port->dtype, &shape, elements);
 }
 
-static void lower_graph(const model_symbols *m, kiln_attempt *attempt) {
+static void lower_graph(const model_symbols *m, kiln_scope *scope) {
+  kiln_attempt *attempt = scope->attempt;
   const kiln_source_graph *source = &m->model->graph;
   kiln_graph *graph = attempt->graph;
   if (m->earlier) {
@@ -103,8 +112,7 @@ static void lower_graph(const model_symbols *m, kiln_attempt *attempt) {
   }
   kiln_value **inputs = KILN_NEW(m->arena, kiln_value *, source->inputs.count);
   for (int i = 0; i < source->inputs.count; i++) inputs[i] = lower_input(m, attempt, i);
-  kiln_scope scope = {.attempt = attempt, .graph = graph, .opsets = &m->model->opsets};
-  kiln_value **outputs = kiln_scope_lower(&scope, source, inputs);
+  kiln_value **outputs = kiln_scope_lower(scope, source, inputs);
   for (int i = 0; i < source->outputs.count; i++) {
     if (outputs[i]->primitive >= KILN_SEQUENCE && i >= source->outputs.count - source->observed)
       outputs[i] = kiln_literal(graph, KILN_BOOL, 1, (const int64_t[]){0}, NULL);
@@ -116,10 +124,10 @@ static void lower_graph(const model_symbols *m, kiln_attempt *attempt) {
   graph->observed = source->observed;
 }
 
-static kiln_status try_lowering(const model_symbols *m, kiln_attempt *attempt) {
+static kiln_status try_lowering(const model_symbols *m, kiln_scope *scope) {
   kiln_trap trap;
   if (KILN_CAUGHT(&trap)) return kiln_caught();
-  lower_graph(m, attempt);
+  lower_graph(m, scope);
   return kiln_trap_end(&trap);
 }
 
@@ -158,7 +166,8 @@ kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const k
     graph->exact = lowering->exact;
     graph->pins = lowering->pins;
     kiln_attempt attempt = {model, lowering, graph, KILN_NEW(arena, kiln_value *, input_count)};
-    kiln_status status = try_lowering(&m, &attempt);
+    kiln_scope scope = {.attempt = &attempt, .graph = graph, .opsets = &model->opsets};
+    kiln_status status = try_lowering(&m, &scope);
 
     if (status && attempt.abandoned) {
       kiln_status_destroy(status);
@@ -175,9 +184,74 @@ kiln_graph *kiln_lower_model(kiln_arena *arena, const kiln_model *model, const k
     bool aliased = round < MOST_ALIAS_ROUNDS && alias_equals(&m, graph->requirements.at, graph->requirements.count);
     aliased |= round < MOST_ALIAS_ROUNDS && alias_equals(&m, graph->assumptions.at, graph->assumptions.count);
     if (!aliased) {
-      kiln_graph_prune(graph);
+      if (lowering->out_open)
+        *lowering->out_open = kiln_duplicate(arena, &(kiln_open_model){m, attempt, scope}, sizeof(kiln_open_model));
+      else kiln_graph_prune(graph);
       return graph;
     }
     m.earlier = graph;
   }
+}
+
+/* ---- Adding to a lowered model */
+
+const kiln_value *kiln_open_value(const kiln_open_model *open, const char *name) {
+  return kiln_table_find(&open->scope.values, name, strlen(name));
+}
+
+static bool is_defined(const kiln_open_model *open, const kiln_table *added, const char *name) {
+  size_t length = strlen(name);
+  return kiln_open_value(open, name) || kiln_table_find(&open->scope.weights, name, length) ||
+         kiln_table_find(added, name, length);
+}
+
+static bool add_name(const kiln_open_model *open, kiln_table *added, const char *name) {
+  if (is_defined(open, added, name)) return false;
+  if (*name) *kiln_table_slot(added, name, strlen(name)) = added;
+  return true;
+}
+
+/* Whether each name is new where it is defined, and known where it is read. */
+static bool follows_on(kiln_arena *scratch, const kiln_open_model *open, const kiln_source_graph *more) {
+  kiln_table added = {.arena = scratch};
+  bool follows = true;
+  KILN_EACH(weight, more->weights) follows &= add_name(open, &added, weight->name);
+  KILN_EACH(node, more->nodes) {
+    KILN_EACH(attribute, node->attributes) follows &= !attribute->graph;
+    KILN_EACH(input, node->inputs) follows &= !**input || is_defined(open, &added, *input);
+    KILN_EACH(output, node->outputs) follows &= add_name(open, &added, *output);
+  }
+  return follows;
+}
+
+static bool lower_more(kiln_open_model *open, const kiln_source_graph *more) {
+  kiln_graph *graph = open->attempt.graph;
+  kiln_arena *scratch = kiln_arena_create(graph->arena);
+  if (!follows_on(scratch, open, more)) return false;
+  kiln_model added = *open->attempt.model;
+  added.graph = *more;
+  kiln_model_check_operators(scratch, &added);
+  kiln_arena_destroy(scratch);
+
+  int required = graph->requirements.count, assumed = graph->assumptions.count;
+  open->scope.attempt = &open->attempt;
+  kiln_scope_lower(&open->scope, more, NULL);
+  for (int i = required; i < graph->requirements.count; i++)
+    if (alias_equals(&open->symbols, &graph->requirements.at[i], 1)) return false;
+  for (int i = assumed; i < graph->assumptions.count; i++)
+    if (alias_equals(&open->symbols, &graph->assumptions.at[i], 1)) return false;
+  return true;
+}
+
+bool kiln_lower_more(kiln_open_model *open, const kiln_source_graph *more) {
+  kiln_trap trap;
+  if (KILN_CAUGHT(&trap)) {
+    kiln_status status = kiln_caught();
+    if (kiln_status_code(status) == KILN_OUT_OF_MEMORY) kiln_raise_status(status);
+    kiln_status_destroy(status);
+    return false;
+  }
+  bool added = lower_more(open, more);
+  kiln_trap_end(&trap);
+  return added;
 }
