@@ -15,8 +15,10 @@
 #endif
 
 #ifdef ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
 enum { SHARED_BLOCK_LIMIT = 0 }; /* A block for each allocation, so that the sanitizer sees overruns. */
 #else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
 enum { SHARED_BLOCK_LIMIT = 16 << 10 };
 #endif
 enum { FIRST_BLOCK_BYTES = 4 << 10, LARGEST_BLOCK_BYTES = 256 << 10 };
@@ -99,7 +101,9 @@ static char *add_block(kiln_arena *arena, size_t bytes, size_t alignment) {
   *added = (block){arena->blocks, bytes};
   arena->blocks = added;
   char *start = (char *)(added + 1);
-  return start + padding(start, alignment);
+  start += padding(start, alignment);
+  ASAN_POISON_MEMORY_REGION(start + bytes, (size_t)((char *)added + alignment - start));
+  return start;
 }
 
 void *kiln_allocate(kiln_arena *arena, size_t count, size_t element_bytes) {
