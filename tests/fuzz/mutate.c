@@ -1,15 +1,16 @@
-/* Changing bytes at random mostly breaks a length, and so tests only the wire reader. This knows no schema: a field is
- * taken for a message if it parses as one. */
+/* Changing bytes at random mostly breaks a length, and so tests only the wire reader. Here a field is taken for a
+ * message if it parses as one, and a few changes know enough of ONNX to leave a model valid. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "fuzz.h"
 #include "onnx/schema.h"
 #include "onnx/wire.h"
 #include "ops/operator.h"
 
-enum { DEEPEST = 24, ROOM_TO_GROW = 32 };
+enum { DEEPEST = 24, ROOM_TO_GROW = 32, MOST_FITTED_ELEMENTS = 512 };
 
 typedef struct item item;
 typedef KILN_LIST(item *) items;
@@ -115,10 +116,10 @@ static item *counterpart(mutator *m, item *field) {
   return field;
 }
 
-static const char *other_operator(mutator *m) {
+static const kiln_operator *other_operator(mutator *m) {
   static int count = 1;
   while (kiln_operator_at(count)) count++;
-  return kiln_operator_at(pick(m, count))->name;
+  return kiln_operator_at(pick(m, count));
 }
 
 static void change_bytes(mutator *m, item *field) {
@@ -127,7 +128,7 @@ static void change_bytes(mutator *m, item *field) {
   if (size) memcpy(data, field->bytes.data, size);
   bool numbers = size >= 4 && size % 4 == 0 && !is_text(field->bytes) && pick(m, 4);
   if (field->number == NODE_OP_TYPE && field->parent->number == GRAPH_NODE && pick(m, 8)) {
-    const char *name = other_operator(m);
+    const char *name = other_operator(m)->name;
     size = KILN_MIN(strlen(name), size + ROOM_TO_GROW);
     memcpy(data, name, size);
   } else if (numbers && size % 8 == 0 && pick(m, 3)) {
@@ -158,10 +159,87 @@ static item *copy_of(mutator *m, const item *field) {
   return kiln_duplicate(m->arena, &(item){field->number, field->type, field->bits, field->bytes}, sizeof *field);
 }
 
+/* ---- Changes that keep a model whole */
+
+static bool is_field(const item *field, int parent, int number, kiln_wire_type type) {
+  return field->parent && field->parent->number == parent && field->number == number && field->type == type;
+}
+
+static bool is_axis(const item *field) {
+  return is_field(field, SHAPE_DIM, DIM_VALUE, KILN_WIRE_VARINT) && field->parent->parent &&
+         field->parent->parent->number == TYPE_SHAPE;
+}
+
+static bool is_length(const item *field) {
+  return is_axis(field) || is_field(field, GRAPH_INITIALIZER, TENSOR_DIMS, KILN_WIRE_VARINT);
+}
+
+static bool is_type(const item *field) {
+  return (is_field(field, TYPE_TENSOR, TYPE_ELEMENT, KILN_WIRE_VARINT) && !is_axis(field)) ||
+         is_field(field, GRAPH_INITIALIZER, TENSOR_DTYPE, KILN_WIRE_VARINT);
+}
+
+/* Repeats or cuts a small tensor's data to what its type and shape ask for. */
+static void fit_data(mutator *m, const item *tensor) {
+  double count = 1;
+  kiln_dtype dtype = KILN_FLOAT32;
+  item *data = NULL;
+  KILN_EACH(each, tensor->children) {
+    if (is_length(*each)) count *= (double)(*each)->bits;
+    else if (is_type(*each)) dtype = (kiln_dtype)((*each)->bits & UINT8_MAX);
+    else if (is_field(*each, GRAPH_INITIALIZER, TENSOR_RAW_DATA, KILN_WIRE_BYTES)) data = *each;
+  }
+  if (!data || !(count <= MOST_FITTED_ELEMENTS) || !kiln_dtype_name(dtype)) return;
+  size_t size = kiln_onnx_data_bytes(dtype, (int64_t)count);
+  uint8_t *bytes = KILN_NEW(m->arena, uint8_t, size);
+  for (size_t i = 0; data->bytes.size && i < size; i++)
+    bytes[i] = ((const uint8_t *)data->bytes.data)[i % data->bytes.size];
+  data->bytes = (kiln_bytes){bytes, size};
+  data->is_message = false;
+}
+
+/* Changes a length or a type in other places that have it too, so that operands still agree. An axis may go dynamic. */
+static void change_alike(mutator *m, const item *field) {
+  bool (*alike)(const item *) = is_type(field) ? is_type : is_length;
+  bool dynamic = is_axis(field) && pick(m, 3) == 0, everywhere = pick(m, 3);
+  uint64_t old = field->bits, new = is_type(field) ? 1 + (uint64_t)pick(m, 26) : other_integer(m, old);
+  const char *name = &"abc"[pick(m, 4)];
+  KILN_EACH(each, m->all) {
+    item *other = *each;
+    if (!alike(other) || other->bits != old || (other != field && !everywhere && pick(m, 2))) continue;
+    if (!dynamic) other->bits = new;
+    else if (is_axis(other))
+      *other = (item){DIM_NAME, KILN_WIRE_BYTES, .bytes = {name, strlen(name)}, .parent = other->parent};
+    fit_data(m, other->parent);
+  }
+}
+
+static bool is_operand(const item *field) {
+  return is_field(field, GRAPH_NODE, NODE_INPUT, KILN_WIRE_BYTES) && field->parent->parent && !field->is_message;
+}
+
+/* Passes an operand through a new node of any operator. */
+static void insert_node(mutator *m, item *operand) {
+  kiln_encoder node = {.arena = m->arena};
+  const kiln_operator *op = other_operator(m);
+  const char *name = kiln_sprintf(m->arena, "%x", pick(m, 1 << 12));
+  for (int i = 0; i < op->min_inputs + (op->max_inputs == KILN_VARIADIC); i++)
+    kiln_encode_bytes(&node, NODE_INPUT, i && pick(m, 2) ? counterpart(m, operand)->bytes : operand->bytes);
+  kiln_encode_string(&node, NODE_OUTPUT, name);
+  kiln_encode_string(&node, NODE_OP_TYPE, op->name);
+  operand->bytes = (kiln_bytes){name, strlen(name)};
+  KILN_PUSH(m->arena, operand->parent->parent->children,
+            copy_of(m, &(item){GRAPH_NODE, KILN_WIRE_BYTES, .bytes = {node.data, node.size}}));
+}
+
+/* ---- Any change */
+
 static void change(mutator *m, item *field) {
   int kind = pick(m, 12);
   item *other = counterpart(m, field);
-  if (kind == 0 || (kind > 7 && field->is_message)) take_out(field);
+  if ((is_length(field) || is_type(field)) && pick(m, 4)) change_alike(m, field);
+  else if (is_operand(field) && pick(m, 2)) insert_node(m, field);
+  else if (kind == 0 || (kind > 7 && field->is_message)) take_out(field);
   else if (kind == 1) KILN_PUSH(m->arena, field->parent->children, copy_of(m, pick(m, 2) ? field : other));
   else if (kind == 2 && pick(m, 3) == 0) field->number = 1 + pick(m, 25);
   else if (other != field && (field->is_message || kind < (field->type == KILN_WIRE_BYTES ? 8 : 3)))
