@@ -264,7 +264,8 @@ static kiln_chain chain_of_block(evaluator *e) {
     const kiln_cpu_step *at = &program->steps[step];
     kiln_cpu_role role = sweep->duties[step].role;
     if (sweep->aided && role <= KILN_BEFORE) compute(e, step);
-    if (role == KILN_BEFORE) places[step] = place_of(e->values[step], at->held_bytes);
+    if (role == KILN_BEFORE && at->instruction.action != KILN_DO_STORE)
+      places[step] = place_of(e->values[step], at->held_bytes);
     else if (role == KILN_GATHERED) places[step] = gathered_place(e, step);
     else if (role == KILN_AFTER)
       places[step] = place_of((kiln_matrix){own_slot(e, step), e->columns, 1}, at->held_bytes);

@@ -127,6 +127,27 @@ kiln_value *kiln_from_contents(kiln_graph *graph, kiln_dtype dtype, const kiln_s
   return kiln_literal(graph, dtype, array.rank, array.dims, array.data);
 }
 
+/* Whether a VIEW provably reads outside its input. That happens in code that never runs: the body of a loop of no
+ * trips, or a graph whose requirements no shape meets. */
+static bool leaves_input(const kiln_value *value) {
+  const kiln_view *view = value->as.view;
+  if (!kiln_shape_is_constant(&value->shape)) return false;
+  for (int a = 0; a < kiln_rank(value->inputs[0]); a++) {
+    kiln_size low = view->start[a], high = low;
+    for (int i = 0; i < kiln_rank(value); i++) {
+      if (view->source[i] != a) continue;
+      if (!kiln_size_is_constant(view->step[i])) return false;
+      kiln_size *end = view->step[i].constant < 0 ? &low : &high;
+      *end = kiln_size_add(*end, kiln_size_times(view->step[i], kiln_dim(value, i).constant - 1));
+    }
+    kiln_size length = kiln_dim(value->inputs[0], a);
+    if (kiln_size_is_constant(low) && kiln_size_is_constant(length) &&
+        (low.constant < 0 || high.constant >= length.constant))
+      return true;
+  }
+  return false;
+}
+
 /* A simpler value with the same elements, or NULL. Sets the value's contents on the way. */
 static kiln_value *simplify(kiln_value *value) {
   kiln_graph *graph = value->graph;
@@ -136,6 +157,7 @@ static kiln_value *simplify(kiln_value *value) {
     if (kiln_shape_is_constant(&value->shape)) return fold(value);
     if (value->primitive != KILN_VIEW) return kiln_uniform(graph, value->dtype, &value->shape, 0);
   }
+  if (value->primitive == KILN_VIEW && leaves_input(value)) return kiln_uniform(graph, value->dtype, &value->shape, 0);
   if (computed && should_fold(value)) return fold(value);
 
   value->contents = kiln_contents_infer(value);

@@ -21,6 +21,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cases import CASE_NAMES, make_case
 from cases.bad_files import BAD_FILES
+from fuzz.findings import MODELS
 from random_graphs import generate
 from support import parse_unnamed
 
@@ -84,6 +85,9 @@ def models() -> Iterator[bytes]:
     for number, model in enumerate(ours):
         model.model_version = number % VARIANTS
         yield model.SerializeToString()
+    for finding in MODELS.values():
+        finding.model.model_version = int(finding.fp16)
+        yield finding.model.SerializeToString()
     for content, _ in BAD_FILES.values():
         yield content if isinstance(content, bytes) else content.SerializeToString()
     for model, inputs in node_tests():

@@ -1,0 +1,39 @@
+"""What the fuzzers found, cut down. tests/test_cli_findings.py runs each model, and the fuzzers start from them too."""
+
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from formula import formula
+from support import f32, parse
+
+
+class Finding(NamedTuple):
+    model: onnx.ModelProto
+    # The first output when every input is all ones, with dynamic axes of length 1; or words of the refusal.
+    outcome: np.typing.NDArray[np.generic] | str
+    fp16: bool = False
+
+
+# A trip would change the rank of the state, so the loop is unrolled.
+SCAN_OF_NO_TRIPS = """(float[2] x) => (float[2] y, float[0,1,2] z) {
+    y, z = Scan(x, rows) <num_scan_inputs=1, body = b (sum, row) => (next, record) {
+        record = Neg(row)  next = Add(sum, record) }> }"""
+SOFTMAX_IN_TWO_TYPES = """y = Conv<pads=[1,1,1,1]>(x, w); y2 = Sigmoid(y); m = Mul(y2, y); f = Reshape(m, [2, 8, 36])
+    t = Transpose<perm=[0,2,1]>(f); s = MatMul(t, f); y3 = Softmax(s); y4 = MatMul(y3, t)"""
+TAPS = f32([2, 3, 3, 3, 3, 2])
+
+MODELS = {
+    "a product of no depth": Finding(
+        formula("float[8,0] x, float[0,8] w", "y = MatMul(x, w)"), np.zeros((8, 8), np.float32)
+    ),
+    "a view outside a constant, in a body that never runs": Finding(
+        parse(17, SCAN_OF_NO_TRIPS, rows=np.zeros((0, 1, 2), np.float32)), f32([1, 1])
+    ),
+    "a store before a chain, which has no value": Finding(
+        formula("float[2,8,6,6] x, float[8,8,3,3] w", SOFTMAX_IN_TWO_TYPES),
+        np.broadcast_to(8 * np.outer(TAPS, TAPS), (2, 8, 6, 6)),
+        fp16=True,
+    ),
+}

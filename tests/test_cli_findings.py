@@ -1,0 +1,26 @@
+"""The fuzzers' findings. They go through the command, so that a sanitized build sees them too."""
+
+import numpy as np
+import onnx
+import pytest
+
+from cli_support import assert_refused, first_output
+from fuzz.findings import MODELS
+from support import assert_close
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_gives_its_result_or_is_refused(name, kiln, tmp_path):
+    model, outcome, fp16 = MODELS[name]
+    onnx.save(model, tmp_path / "model.onnx")
+    ones = {}
+    for port in model.graph.input:
+        tensor = port.type.tensor_type
+        shape = [axis.dim_value if axis.HasField("dim_value") else 1 for axis in tensor.shape.dim]
+        ones[port.name] = np.ones(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+    np.savez(tmp_path / "ones.npz", **ones)
+    flags = ["--target=cpu", "--inputs", tmp_path / "ones.npz", *["--fp16"] * fp16]
+    if isinstance(outcome, str):
+        assert_refused(kiln, tmp_path, ["run", "model.onnx", *flags], [outcome])
+    else:
+        assert_close(first_output(kiln, tmp_path, tmp_path / "model.onnx", *flags), outcome)
