@@ -1,9 +1,8 @@
 #!/usr/bin/env python3
 """Measure how CPU time and peak memory grow with the number of nodes, for graphs of several forms.
 
-`build` reads, compiles and saves. `run` loads that file, makes a context and runs once. `inspect` loads and describes.
-Tensors are tiny, so that only the graph's size counts. The exit status is 1 if anything grows at more than twice the
-rate of the graph.
+Each model is built and saved. Then its engine is loaded and run once, or for a GPU, described. Tensors are tiny, so
+that only the graph's size counts. The exit status is 1 if anything grows at more than twice the rate of the graph.
 """
 
 import argparse
@@ -146,14 +145,28 @@ def branches(nodes: int) -> ModelProto:
     return g.finish(x)
 
 
-FORMS: dict[str, Callable[[int], ModelProto]] = {
-    form.__name__: form
-    for form in (chain, side_chain, fan_out, fan_in, residual, transformer, outputs, inputs, functions, branches)
-}
+def joins(nodes: int) -> ModelProto:
+    """A result that grows by one part at a time, as in an unrolled loop."""
+    g, x = Graph(1, 1), "x"
+    for _ in range(nodes // 2):
+        x = g.node("Concat", x, g.node("Add", "x", g.weight(1)), axis=1)
+    return g.finish(x)
+
+
+def counts(nodes: int) -> ModelProto:
+    """Every fourth node has a data-dependent size. Their cost is quadratic, and their number is limited."""
+    g, x = Graph(1, 8), "x"
+    for _ in range(nodes // 4):
+        x = g.node("Add", x, g.node("ReduceSum", g.node("Cast", g.node("NonZero", x), to=TensorProto.FLOAT)))
+    return g.finish(x)
+
+
+LINEAR = (chain, side_chain, fan_out, fan_in, residual, transformer, outputs, inputs, functions, branches, joins)
+FORMS: dict[str, Callable[[int], ModelProto]] = {form.__name__: form for form in (*LINEAR, counts)}
 
 
 def measure(*command: str | Path) -> tuple[float, float]:
-    """CPU seconds and peak MiB. The shell forks the command, which would otherwise inherit this process's peak."""
+    """CPU seconds and peak MiB. GNU time forks the command, which would otherwise inherit this process's peak."""
     with tempfile.NamedTemporaryFile("r") as report:
         timed = ["/usr/bin/time", "-o", report.name, "-f", "%U %S %M", *command]
         done = subprocess.run(timed, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
@@ -165,32 +178,29 @@ def measure(*command: str | Path) -> tuple[float, float]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("forms", nargs="*", default=list(FORMS), help=f"of {', '.join(FORMS)}; by default all")
+    parser.add_argument("forms", nargs="*", help=f"of {', '.join(FORMS)}; by default all but counts")
     parser.add_argument("--nodes", type=int, nargs=2, default=[20_000, 200_000], metavar=("FEW", "MANY"))
     parser.add_argument("--kiln", type=Path, default=Path(__file__).parents[1] / "build" / "kiln")
     parser.add_argument("--gpu-arch", help="compile for this GPU, such as 90, and do not run")
     given = parser.parse_args()
     few, many = given.nodes
     device = [f"--gpuArch={given.gpu_arch}"] if given.gpu_arch else ["--target=cpu", "--threads=1"]
-    print(f"| Form | Command | CPU s at {few:,} | at {many:,} | Ratio | Peak MiB at {few:,} | at {many:,} | Ratio |")
-    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    use = ["inspect", "--json"] if given.gpu_arch else ["run", "--random"]
+    print(f"| Form | Build, CPU s | Build, MiB | Load and {use[0]}, CPU s | Load and {use[0]}, MiB |")
+    print("|---|--:|--:|--:|--:|")
     linear = True
     with tempfile.TemporaryDirectory() as folder:
-        for form in given.forms:
-            found: dict[str, list[tuple[float, float]]] = {}
+        model, engine = Path(folder, "model.onnx"), Path(folder, "model.kiln")
+        for form in given.forms or [form.__name__ for form in LINEAR]:
+            found = []
             for nodes in given.nodes:
-                model, engine = Path(folder, "model.onnx"), Path(folder, "model.kiln")
                 model.write_bytes(FORMS[form](nodes).SerializeToString())
-                commands: dict[str, list[str | Path]] = {"build": [model, "-o", engine], "inspect": [engine, "--json"]}
-                if not given.gpu_arch:
-                    commands["run"] = [engine, "--random"]
-                for name, arguments in commands.items():
-                    found.setdefault(name, []).append(measure(given.kiln, name, *arguments, *device))
-            for name, (small, large) in found.items():
-                time, memory = large[0] / small[0], large[1] / small[1]
-                linear &= max(time, memory) <= MOST_EXCESS * many / few
-                seconds, mebibytes = f"{small[0]:.2f} | {large[0]:.2f}", f"{small[1]:.0f} | {large[1]:.0f}"
-                print(f"| {form} | {name} | {seconds} | {time:.1f} | {mebibytes} | {memory:.1f} |", flush=True)
+                built = measure(given.kiln, "build", model, "-o", engine, *device)
+                found.append((*built, *measure(given.kiln, *use, engine, *device)))
+            pairs = list(zip(*found, (2, 0, 2, 0), strict=True))
+            linear &= all(large * few <= MOST_EXCESS * small * many for small, large, _ in pairs)
+            cells = (f"{small:.{digits}f} → {large:.{digits}f}" for small, large, digits in pairs)
+            print(f"| {form} | {' | '.join(cells)} |", flush=True)
     return 0 if linear else 1
 
 
