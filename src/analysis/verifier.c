@@ -223,8 +223,9 @@ static void reduce(kiln_verifier *verifier, kiln_arena *scratch, void *folder) {
   diagnose(verifier, scratch, NULL);
   kiln_worst_sample *worst = verifier->worst;
   if (!worst->finding.node && verifier->samples.at[worst->sample].saved) return;
+  const char *kept = kiln_string(worst->arena, folder, strlen(folder)); /* Nothing may fail once it is written. */
   worst->reduced_nodes = kiln_write_reduced(scratch, &worst->subject, &worst->finding, folder);
-  worst->reduced_folder = kiln_string(worst->arena, folder, strlen(folder));
+  worst->reduced_folder = kept;
 }
 
 kiln_status kiln_verifier_reduce(kiln_verifier *verifier, const char *folder) {

@@ -146,6 +146,7 @@ static long fail_in_turn(void (*scenario)(void), fault_kind kind) {
   uint64_t expected = run_scenario(scenario, false);
   for (long count = 0;; count++) {
     if (run_scenario(scenario, true) != expected) fail_msg("failure number %ld changes the results", fault.passed);
+    assert_true(fault.passed > 0);
     if (!fault.struck) return count;
   }
 }
