@@ -171,12 +171,18 @@ void kiln_writer_write(kiln_writer *writer, const void *data, size_t size) {
   }
 }
 
-void kiln_writer_commit(kiln_writer *writer) {
+void kiln_writer_finish(kiln_writer *writer) {
+  if (writer->descriptor < 0) return;
   /* Without the sync, a power cut could keep the rename and lose the data. */
   if (fsync(writer->descriptor) && errno != EINVAL) raise_system_error("write", writer->path, errno);
   name_temporary(writer);
   int closed = close(writer->descriptor);
   writer->descriptor = -1;
-  if (closed || rename(writer->temporary, writer->target)) raise_system_error("write", writer->path, errno);
+  if (closed) raise_system_error("write", writer->path, errno);
+}
+
+void kiln_writer_commit(kiln_writer *writer) {
+  kiln_writer_finish(writer);
+  if (rename(writer->temporary, writer->target)) raise_system_error("write", writer->path, errno);
   writer->temporary = NULL;
 }

@@ -25,4 +25,6 @@ void kiln_file_evict(const void *data, size_t size);
 typedef struct kiln_writer kiln_writer;
 kiln_writer *kiln_writer_create(kiln_arena *arena, const char *path);
 void kiln_writer_write(kiln_writer *writer, const void *data, size_t size);
+/* Does all of committing but the rename. Of files that belong together, finish each before committing any. */
+void kiln_writer_finish(kiln_writer *writer);
 void kiln_writer_commit(kiln_writer *writer);

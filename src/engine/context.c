@@ -234,7 +234,7 @@ kiln_status kiln_context_run(kiln_context *context) { return perform_as(__func__
 
 kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options *options) {
   if (!context || !options) return kiln_null_argument(__func__);
-  int number = 0;
+  int number = 0, count_before = options->recipe.examples.count;
   KILN_EACH(setting, options->recipe.examples) number = KILN_MAX(number, setting->set + 1);
   KILN_EACH(example, context->examples) {
     for (int i = 0; i < context->input_count; i++) {
@@ -246,7 +246,9 @@ kiln_status kiln_context_export_shapes(const kiln_context *context, kiln_options
       if (is_packed) kiln_unpacked_shape(format, input->shape, shape);
       kiln_status status = kiln_options_set_example(options, number, name, is_packed ? format->model.rank : input->rank,
                                                     is_packed ? shape : input->shape);
-      if (status) return status;
+      if (!status) continue;
+      options->recipe.examples.count = count_before;
+      return status;
     }
     number++;
   }

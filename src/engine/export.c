@@ -52,6 +52,7 @@ static void export(kiln_arena *arena, void *user) {
   if (external.size) {
     kiln_writer *data = kiln_writer_create(arena, data_path);
     kiln_onnx_write_external(arena, &external, write_bytes, data);
+    kiln_writer_finish(writer);
     kiln_writer_commit(data);
   }
   kiln_writer_commit(writer);

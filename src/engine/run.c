@@ -128,12 +128,13 @@ static void remember_shapes(kiln_context *context) {
     key = kiln_hash(numbers, (size_t)describe_for_profile(context, i, numbers) * sizeof *numbers, key);
   void **slot = kiln_table_slot(&context->seen_shapes, &key, sizeof key);
   if (*slot) return;
-  kiln_tensor *example = *slot = KILN_NEW(context->arena, kiln_tensor, context->input_count);
+  kiln_tensor *example = KILN_NEW(context->arena, kiln_tensor, context->input_count);
   for (int i = 0; i < context->input_count; i++) {
     example[i].rank = describe_for_profile(context, i, numbers);
     example[i].shape = kiln_duplicate(context->arena, numbers, (size_t)example[i].rank * sizeof *numbers);
   }
   KILN_PUSH(context->arena, context->examples, example);
+  *slot = example;
 }
 
 /* ---- Phases */

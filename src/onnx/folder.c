@@ -44,5 +44,6 @@ void kiln_folder_add_model(kiln_folder *folder, const char *stem, const kiln_mod
 }
 
 void kiln_folder_commit(kiln_folder *folder) {
+  KILN_EACH(writer, folder->writers) kiln_writer_finish(*writer);
   KILN_EACH(writer, folder->writers) kiln_writer_commit(*writer);
 }

@@ -469,6 +469,7 @@ static int tear_down(void **state) {
 
 int main(int count, char **arguments) {
   const struct CMUnitTest tests[] = {
+      ON(CPU, lending_memory_and_timing), /* First, since it checks the most of what a failed run leaves behind. */
       ON(CPU, making_networks),
       ON(CPU, reading_onnx),
       ON(CPU, building_with_profiles_and_rules),
@@ -477,7 +478,6 @@ int main(int count, char **arguments) {
       ON(CPU, loading),
       ON(CPU, running_control_flow),
       ON(CPU, running_with_pinned_inputs),
-      ON(CPU, lending_memory_and_timing),
       ON(CPU, refitting),
       ON(CPU, partitioning),
       ON(CPU, partitioning_around_an_unknown_operator),
