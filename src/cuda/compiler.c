@@ -37,12 +37,17 @@ static void free_results(void *resource) {
 
 /* Leaves neither code nor a log if memory runs out. */
 static void compile_unit(const job *j, unit *u) {
-  /* NVRTC would lift the whole process's stack limit while it works. The last option leaves out parts of CUDA that take
-   * time to declare, and came with version 12.4. */
-  const char *options[] = {j->arch, "--std=c++17", "--disable-warnings", "--modify-stack-limit=false", "--minimal"};
+  const char *options[] = {
+      j->arch,
+      "--std=c++17",
+      "--disable-warnings",
+      "--modify-stack-limit=false", /* or it would lift the whole process's limit while it works */
+      "--minimal",                  /* since 12.4: leaves out parts of CUDA that take time to declare */
+      "--no-cache",                 /* since 12.9: or it would start the driver, and keep a second cache beside ours */
+  };
   int major = 0, minor = 0;
   kiln_nvrtc.nvrtcVersion(&major, &minor);
-  int option_count = KILN_COUNT(options) - (major == 12 && minor < 4);
+  int option_count = KILN_COUNT(options) - (major == 12 && minor < 4) - (major == 12 && minor < 9);
   void *program;
   size_t bytes = 0;
   u->entry.code = (kiln_bytes){0};
