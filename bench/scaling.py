@@ -94,6 +94,17 @@ def residual(nodes: int) -> ModelProto:
     return g.finish(x)
 
 
+def quantized(nodes: int) -> ModelProto:
+    g, x = Graph(1, 16, 4, 4), "x"
+    zero = g.constant(np.array(0, np.int8))
+    for _ in range(nodes // 5):
+        scale = g.constant(np.array(g.random.uniform(0.01, 0.02), np.float32))
+        weight = g.node("DequantizeLinear", g.constant(g.random.integers(-9, 9, (16, 16, 1, 1), np.int8)), scale)
+        x = g.node("DequantizeLinear", g.node("QuantizeLinear", x, scale, zero), scale, zero)
+        x = g.node("Relu", g.node("Conv", x, weight))
+    return g.finish(x)
+
+
 def transformer(nodes: int) -> ModelProto:
     """With a dynamic axis."""
     g, x = Graph(1, "tokens", 8), "x"
@@ -161,7 +172,8 @@ def counts(nodes: int) -> ModelProto:
     return g.finish(x)
 
 
-LINEAR = (chain, side_chain, fan_out, fan_in, residual, transformer, outputs, inputs, functions, branches, joins)
+LINEAR = [chain, side_chain, fan_out, fan_in, residual, quantized, transformer]
+LINEAR += [outputs, inputs, functions, branches, joins]
 FORMS: dict[str, Callable[[int], ModelProto]] = {form.__name__: form for form in (*LINEAR, counts)}
 
 
