@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 from cli_support import assert_refused, first_output
+from formula import formula
 from fuzz.findings import MODELS
 from support import assert_close
 
@@ -24,3 +25,12 @@ def test_a_model_gives_its_result_or_is_refused(name, kiln, tmp_path):
         assert_refused(kiln, tmp_path, ["run", "model.onnx", *flags], [outcome])
     else:
         assert_close(first_output(kiln, tmp_path, tmp_path / "model.onnx", *flags), outcome)
+
+
+def test_an_engine_for_dla_refuses_other_shapes_without_a_profile(kiln, tmp_path):
+    onnx.save(formula("float[n,3,4,4] x", "y = Relu(x)"), tmp_path / "model.onnx")
+    flags = ["--target=dla", "--fp16", "--example=x:2x3x4x4", "--profileStrategy=open"]
+    kiln("build", "model.onnx", "-o", "model.kiln", *flags, cwd=tmp_path)
+    run = ["run", "model.kiln", "--random"]
+    assert "2x3x4x4" in kiln(*run, "--shapes=x:2x3x4x4", cwd=tmp_path).stdout
+    assert_refused(kiln, tmp_path, [*run, "--shapes=x:1x3x4x4"], ["'x' is 2x3x4x4, but was given 1x3x4x4"])

@@ -19,5 +19,7 @@ enum {
 
 /* Of a tensor, with empty axes counted as 1. So no stride, and no count of bytes, can overflow. */
 #define KILN_MOST_ELEMENTS (INT64_C(1) << 56)
+/* Of one operation on constants, which is done at build. With broadcasting, a small file can ask for years of it. */
+#define KILN_MOST_CONSTANT_STEPS (INT64_C(1) << 40)
 /* A sparse tensor is made dense as it is read. */
 #define KILN_MOST_SPARSE_BYTES (INT64_C(1) << 31)

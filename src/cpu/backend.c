@@ -102,15 +102,21 @@ static kiln_recording *record(kiln_arena *arena, kiln_queue *queue, const kiln_c
   return recording;
 }
 
+/* What is empty may lie at NULL. Kernels add offsets even to that, which C forbids. */
+static void *pointer_to(kiln_address address, void *const *slots) {
+  static _Alignas(ALIGNMENT) char nothing[1];
+  void *pointer = kiln_address_in(address, slots);
+  return pointer ? pointer : nothing;
+}
+
 static void replay(kiln_queue *queue, kiln_recording *recording, void *const *slots) {
   kiln_cpu_launch launch = {.queue = queue, .isa = kiln_cpu_isa(queue->device)};
   for (int i = 0; i < recording->count; i++) {
     const kiln_call *call = &recording->calls[i];
     launch.call = call;
-    static _Alignas(ALIGNMENT) char no_workspace[1]; /* Kernels add offsets of 0, which C forbids for NULL. */
-    launch.workspace = call->workspace_bytes ? kiln_address_in(call->workspace, slots) : no_workspace;
+    launch.workspace = pointer_to(call->workspace, slots);
     for (int k = 0; k < call->kernel->group->accesses.count; k++)
-      launch.addresses[k] = kiln_address_in(call->addresses[k], slots);
+      launch.addresses[k] = pointer_to(call->addresses[k], slots);
     ((const kiln_cpu_kernel *)call->kernel)->run(&launch);
   }
 }

@@ -162,6 +162,19 @@ static void lend_outputs(kiln_context *context, const kiln_execution *execution)
   }
 }
 
+/* For DLA the model's axes were fixed before it was compiled, and no profile need say so. */
+static void check_dla_shapes(const kiln_context *context) {
+  for (int i = 0; i < context->input_count; i++) {
+    const kiln_port *port = &context->engine->compiled->graph.inputs.at[i];
+    const kiln_tensor *given = &context->inputs[i];
+    if (given->rank != port->rank || memcmp(given->shape, port->dims, (size_t)port->rank * sizeof *port->dims) != 0)
+      kiln_raise(KILN_INVALID_ARGUMENT,
+                 "DLA runs one shape, so input '%s' is %s, but was given %s; build an engine for that, with --shapes",
+                 port->name, kiln_dims_string(context->messages, port->rank, port->dims),
+                 kiln_dims_string(context->messages, given->rank, given->shape));
+  }
+}
+
 void kiln_context_prepare(kiln_context *context) {
   const kiln_engine *engine = context->engine;
   const kiln_backend *backend = engine->device->backend;
@@ -171,6 +184,7 @@ void kiln_context_prepare(kiln_context *context) {
   bool changed = gather_inputs(context) || context->stale || !execution;
   if (changed) {
     kiln_profiles_pick(context->messages, &engine->profiles, engine->model, context->host_inputs, context->profile);
+    if (engine->dla) check_dla_shapes(context);
     execution = choose_execution(context);
   }
   lend_outputs(context, execution);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/limits.h"
 #include "graph/array_walk.h"
 #include "graph/emit.h"
 
@@ -103,9 +104,8 @@ static void follow_operands(kiln_array *out, kiln_array *operands, int count) {
     out->strides[order.at[i]] = out->dims[order.at[i]] > 1 ? stride : 0;
 }
 
-static _Noreturn void raise_fault(const kiln_value *value) {
+static _Noreturn void refuse(const kiln_value *value, kiln_status status) {
   const kiln_node *node = value->origins ? value->origins->node : NULL;
-  kiln_status status = kiln_fail(KILN_INVALID_MODEL, "a constant index is out of range; correct the model's indices");
   /* A value that is still being made has no origin yet, and its maker names the node. */
   kiln_raise_status(node ? kiln_status_wrap(status, "node '%s' (%s)", node->label, node->op_type) : status);
 }
@@ -117,8 +117,15 @@ static void compute(kiln_arena *arena, step *target) {
   for (int i = 0; i < value->input_count; i++) inputs[i] = target->inputs[i]->array;
   if (value->primitive == KILN_MAP) follow_operands(out, inputs, value->input_count);
   allocate(arena, target);
+  double steps = kiln_reference_steps(value, inputs, out);
+  if (steps > (double)KILN_MOST_CONSTANT_STEPS)
+    refuse(value,
+           kiln_fail(KILN_UNSUPPORTED,
+                     "computing a constant takes %.2g steps, and the limit is %.2g; store its result in the model",
+                     steps, (double)KILN_MOST_CONSTANT_STEPS));
   void *workspace = kiln_allocate(scratch, kiln_reference_workspace(value, inputs, out), 1);
-  if (!kiln_reference_run(value, inputs, out, NULL, workspace)) raise_fault(value);
+  if (!kiln_reference_run(value, inputs, out, NULL, workspace))
+    refuse(value, kiln_fail(KILN_INVALID_MODEL, "a constant index is out of range; correct the model's indices"));
   for (int axis = 0; axis < out->rank; axis++) out->dims[axis] = kiln_dim(value, axis).constant;
   kiln_arena_destroy(scratch);
 }

@@ -14,6 +14,22 @@ static const kiln_reference_kernel *const kernels[KILN_PRIMITIVE_COUNT] = {
     [KILN_SUPPRESS] = &kiln_reference_suppress,
 };
 
+double kiln_reference_steps(const kiln_value *value, const kiln_array *inputs, const kiln_array *out) {
+  double results = (double)kiln_array_count(out), first = value->input_count ? (double)kiln_array_count(inputs) : 0;
+  switch (value->primitive) {
+  case KILN_MATMUL: return results * (double)inputs[0].dims[inputs[0].rank - 1];
+  case KILN_ATTENTION: return (first + results) * (double)inputs[1].dims[inputs[1].rank - 2];
+  case KILN_CONV:
+  case KILN_POOL:
+    for (int axis = 0; axis < out->rank - 2; axis++) results *= (double)value->as.window->taps[axis];
+    return value->primitive == KILN_CONV ? results * (double)inputs[1].dims[1] : results;
+  case KILN_SCATTER: return results + (double)kiln_array_count(&inputs[1]);
+  case KILN_SUPPRESS: return results * (double)out->dims[1];
+  case KILN_TAKE: return results;
+  default: return KILN_MAX(first, results);
+  }
+}
+
 size_t kiln_reference_workspace(const kiln_value *value, const kiln_array *inputs, const kiln_array *out) {
   const kiln_reference_kernel *kernel = kernels[value->primitive];
   KILN_ASSERT(kernel);

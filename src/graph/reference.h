@@ -19,6 +19,8 @@ bool kiln_array_is_dense(const kiln_array *array);
 /* Between arrays of one shape, with a cast if the types differ. It is fast for transposes too. */
 void kiln_array_copy(const kiln_array *to, const kiln_array *from);
 
+/* About how many times kiln_reference_run reads an element. Only shapes are read. */
+double kiln_reference_steps(const kiln_value *value, const kiln_array *inputs, const kiln_array *out);
 /* The temporary memory that kiln_reference_run needs, aligned to 16. Only shapes are read. */
 size_t kiln_reference_workspace(const kiln_value *value, const kiln_array *inputs, const kiln_array *out);
 

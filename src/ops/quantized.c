@@ -222,7 +222,8 @@ static void lower_gather_block_quantized(kiln_site *site) {
   bool packed = data->dtype == KILN_UINT8;
   int bits = read_bits(site);
   if (packed) data = unpack(data, bits, kiln_size_times(kiln_dim(data, -1), 8 / bits));
-  if (packed && zero_points) zero_points = unpack(zero_points, bits, kiln_dim(scales, -1));
+  if (packed && zero_points)
+    zero_points = unpack(kiln_expect_rank(zero_points, kiln_rank(data), "'zero_points'"), bits, kiln_dim(scales, -1));
   zero_points = zero_points ? kiln_per_block(zero_points, "zero_points", data, axis, block_size)
                             : kiln_int(site->graph, KILN_UINT8, packed ? 1 << (bits - 1) : 0);
   kiln_value *table = kiln_dequantize(data, kiln_per_block(scales, "scales", data, axis, block_size), zero_points);

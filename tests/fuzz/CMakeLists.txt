@@ -44,7 +44,7 @@ add_library(fuzz_command STATIC command.c $<FILTER:$<TARGET_OBJECTS:kiln>,EXCLUD
 target_include_directories(fuzz_command PUBLIC ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(fuzz_command PUBLIC fuzz_support ${JPEG_LIBRARY} ${PNG_LIBRARY} ${ZLIB_LIBRARY})
 
-set(meter -Wl,--wrap=kiln_binding_create,--wrap=kiln_frame_run)
+set(meter -Wl,--wrap=kiln_binding_create,--wrap=kiln_frame_run,--wrap=kiln_reference_run)
 add_fuzzer(onnx ${meter})
 add_fuzzer(engine ${meter})
 add_fuzzer(tensors fuzz_command)

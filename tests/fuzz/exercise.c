@@ -1,13 +1,15 @@
-/* A valid model may ask for any amount of work, and may loop for ever. So the linker puts a meter between the executor
- * and what it calls, and a run that gets long is cancelled. A timeout then means a fault. */
+/* A valid model may ask for any amount of work, and may loop for ever. So the linker puts a meter between the library
+ * and its kernels, and a build or a run that gets long is cancelled. A timeout then means a fault. */
 #include <stdlib.h>
 
 #include "engine/engine.h"
 #include "fuzz.h"
+#include "graph/reference.h"
 #include "plan/execution.h"
 #include "plan/usage.h"
 
 enum { MOST_BUILD_BYTES = 8 << 20, MOST_INPUT_ELEMENTS = 1 << 13, MOST_STEPS_OF_WORK = 1 << 17, MOST_TRIPS = 12 };
+enum { MOST_STEPS_OF_A_CONSTANT = 1 << 20 };
 
 static struct {
   bool on;
@@ -31,6 +33,7 @@ static double work_of(const kiln_group *group, const int64_t *sizes) {
 
 __typeof__(kiln_binding_create) __real_kiln_binding_create, __wrap_kiln_binding_create;
 __typeof__(kiln_frame_run) __real_kiln_frame_run, __wrap_kiln_frame_run;
+__typeof__(kiln_reference_run) __real_kiln_reference_run, __wrap_kiln_reference_run;
 
 kiln_binding *__wrap_kiln_binding_create(kiln_arena *arena, const kiln_program *program, const kiln_schedule *schedule,
                                          int stage, const int64_t *symbols, const int64_t *sizes,
@@ -46,6 +49,14 @@ kiln_binding *__wrap_kiln_binding_create(kiln_arena *arena, const kiln_program *
 void __wrap_kiln_frame_run(kiln_execution *execution, kiln_frame *frame) {
   if (++meter.trips > MOST_TRIPS) kiln_raise(KILN_CANCELLED, "the run takes too many trips");
   __real_kiln_frame_run(execution, frame);
+}
+
+/* Constants are computed at build. */
+bool __wrap_kiln_reference_run(const kiln_value *value, const kiln_array *inputs, const kiln_array *out,
+                               const int64_t *sizes, void *workspace) {
+  if (!sizes && kiln_reference_steps(value, inputs, out) > MOST_STEPS_OF_A_CONSTANT)
+    kiln_raise(KILN_CANCELLED, "the constant is too much work");
+  return __real_kiln_reference_run(value, inputs, out, sizes, workspace);
 }
 
 void be_frugal(kiln_options *options) {

@@ -16,6 +16,12 @@ class Finding(NamedTuple):
     fp16: bool = False
 
 
+def with_microsoft(model: onnx.ModelProto) -> onnx.ModelProto:
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
+GATHER_BLOCKS = "com.microsoft.GatherBlockQuantized<block_size=16>"
 # A trip would change the rank of the state, so the loop is unrolled.
 SCAN_OF_NO_TRIPS = """(float[2] x) => (float[2] y, float[0,1,2] z) {
     y, z = Scan(x, rows) <num_scan_inputs=1, body = b (sum, row) => (next, record) {
@@ -35,5 +41,23 @@ MODELS = {
         formula("float[2,8,6,6] x, float[8,8,3,3] w", SOFTMAX_IN_TWO_TYPES),
         np.broadcast_to(8 * np.outer(TAPS, TAPS), (2, 8, 6, 6)),
         fp16=True,
+    ),
+    "attention over no keys": Finding(
+        formula("float[1,2,4,8] q, float[1,2,n,8] k", "y = Attention<is_causal=1>(q, k, k)", 23),
+        np.ones((1, 2, 4, 8), np.float32),
+    ),
+    "packed zero points without axes": Finding(
+        with_microsoft(formula("uint8[9,16] w, int64[1] i, float[9,2] s, uint8 z", f"y = {GATHER_BLOCKS}(w, i, s, z)")),
+        "'zero_points'",
+    ),
+    "a constant that would take years": Finding(
+        formula("float[1] x", f"c = Expand(1.0, [{2**50}]); s = ReduceSum(c); y = Add(x, s)"), "takes 1.1e+15 steps"
+    ),
+    "a constant pool that would take years": Finding(
+        formula(
+            "float[1] x",
+            f"c = Expand(1.0, [1, 1, {2**24}, {2**24}]); s = MaxPool<kernel_shape=[{2**24},{2**24}]>(c); y = Add(x, s)",
+        ),
+        "takes 2.8e+14 steps",
     ),
 }
