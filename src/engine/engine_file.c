@@ -182,9 +182,9 @@ static kiln_status read_rule(kiln_options *options, kiln_message message) {
   for (uint64_t bits; kiln_numbers_next(&numbers, &bits);)
     KILN_PUSH(arena, dtypes, (kiln_dtype)narrow_to_int((int64_t)bits));
   kiln_layer_setting setting = (kiln_layer_setting)narrow_to_int(read_integer(message, RULE_SETTING));
+  const char *evidence = kiln_message_string(arena, message, RULE_EVIDENCE);
   kiln_status status = kiln_options_add_layer_rule(options, setting, kiln_message_string(arena, message, RULE_PATTERN),
                                                    dtypes.count, dtypes.at);
-  const char *evidence = kiln_message_string(arena, message, RULE_EVIDENCE);
   if (!status && *evidence) options->recipe.rules.at[options->recipe.rules.count - 1].evidence = evidence;
   return status;
 }

@@ -110,6 +110,33 @@ TEST(an_unknown_section_is_skipped_unless_required) {
   assert_failure(try_reading(arena, with_section(arena, (kiln_section_entry){"model", 2, .required = 1})), "upgrade");
 }
 
+static kiln_bytes with_recipe(kiln_arena *arena, kiln_bytes recipe) {
+  enum { RECIPE = 2 };
+  kiln_engine_file contents = sample_contents(arena);
+  kiln_sections sections = kiln_sections_read(arena, saved(arena, &contents));
+  sections.at[RECIPE].bytes = recipe;
+  kiln_section_entry *entries = KILN_NEW(arena, kiln_section_entry, sections.count);
+  for (int i = 0; i < sections.count; i++) {
+    entries[i] = sections.at[i].entry;
+    entries[i].size = sections.at[i].bytes.size;
+    entries[i].checksum = 0;
+  }
+  const char *path = kiln_sprintf(arena, "%s/forged.kiln", temporary_folder(arena));
+  kiln_section_writer *writer = kiln_sections_create(arena, path, entries, sections.count);
+  KILN_EACH(section, sections) {
+    kiln_sections_append(writer, section->bytes.data, section->bytes.size);
+    kiln_sections_next(writer);
+  }
+  kiln_sections_commit(writer);
+  return kiln_file_map(arena, path);
+}
+
+/* It has no type, and its evidence is a number. A sanitized build sees if either failure leaks. */
+TEST(a_rule_with_two_faults_is_refused) {
+  static const char rule[] = "\x32\x07\x08\x00\x12\x01*\x20\x01";
+  assert_failure(try_reading(arena, with_recipe(arena, (kiln_bytes){rule, sizeof rule - 1})), "damaged");
+}
+
 /* Loads the file with another header, at the offsets of docs/engine-format.md. */
 static kiln_status load_from_release(kiln_arena *arena, kiln_bytes file, const char *release, uint32_t format) {
   enum { FORMAT = 8, COUNT = 12, WRITTEN_BY = 16, NEEDS = 32, RELEASE_BYTES = 16, CHECKSUM = 56 };
@@ -183,6 +210,7 @@ int main(void) {
       cmocka_unit_test(a_narrowed_weight_is_stored_in_16_bits),
       cmocka_unit_test(every_truncation_and_changed_byte_is_refused),
       cmocka_unit_test(an_unknown_section_is_skipped_unless_required),
+      cmocka_unit_test(a_rule_with_two_faults_is_refused),
       cmocka_unit_test(a_file_from_a_later_release_loads_or_names_the_release_that_it_needs),
       cmocka_unit_test(checksums_never_change),
       cmocka_unit_test(an_abandoned_file_leaves_the_old_one),
