@@ -34,7 +34,8 @@ def logged(build, *arguments, **options):
 
 
 @pytest.mark.gpu
-def test_a_timing_cache_gives_the_same_engine_without_tuning_again(tmp_path):
+def test_a_timing_cache_gives_the_same_engine_without_tuning_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("KILN_CACHE_DIR", "")  # Other tests tune this network too, and may share a cache.
     model, cache, inputs = branching_network(), tmp_path / "timing", {"x": Random(4).floats(1, 128, 28, 28)}
     options = {"target": "cuda", "precision": "fp16", "timing_cache": cache, "optimization_level": 2}
     first, log = logged(tensorkiln.build, model, **options)
