@@ -15,6 +15,8 @@ sys.path.insert(0, str(BUILD_FOLDER / "python"))
 os.environ.setdefault("KILN_CACHE_DIR", "")
 # ONNX Runtime would report to its makers from every test process.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# TensorFlow would choose its kernels by the processor, and its plain ones refuse more.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 pytest.register_assert_rewrite("support")
 
 

@@ -73,6 +73,19 @@ def operands(op: Any) -> list[Any]:
     return [source(tensor) for tensor in op.inputs]
 
 
+def _is_grouped(op: Any) -> bool:
+    if op.type != "Conv2D":
+        return False
+    image, filters = (x.shape.with_rank(4) for x in op.inputs)
+    return bool(image[op.get_attr("data_format").index(b"C")] != filters[2])
+
+
+def _unfusable(tensor: Any) -> Any:
+    """Without oneDNN, TensorFlow fuses a grouped convolution with its bias into a kernel that refuses groups."""
+    attributes = {"_grappler_do_not_remove": tf.compat.v1.AttrValue(b=True)}
+    return tensor.graph.create_op("Identity", [tensor], [tensor.dtype], attrs=attributes).outputs[0]
+
+
 class Graph:
     """A frozen function, whose inputs and outputs are flat.
 
@@ -145,5 +158,5 @@ class Graph:
             copy = tf.compat.v1.get_default_graph().create_op(op.type, inputs, dtypes, name=op.name, attrs=attributes)
             for original, tensor in zip(op.outputs, copy.outputs, strict=True):
                 tensor.set_shape(original.shape)
-                made[original.name] = tensor
+                made[original.name] = _unfusable(tensor) if _is_grouped(op) else tensor
         return made
