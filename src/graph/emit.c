@@ -148,6 +148,12 @@ static bool leaves_input(const kiln_value *value) {
   return false;
 }
 
+/* Empty weights take no room in a file, however long their other axes are, so no kernel may walk those. */
+static bool sums_nothing(const kiln_value *value) {
+  return (value->primitive == KILN_MATMUL || value->primitive == KILN_CONV) &&
+         kiln_size_is(kiln_shape_count(&value->inputs[1]->shape), 0);
+}
+
 /* A simpler value with the same elements, or NULL. Sets the value's contents on the way. */
 static kiln_value *simplify(kiln_value *value) {
   kiln_graph *graph = value->graph;
@@ -157,7 +163,8 @@ static kiln_value *simplify(kiln_value *value) {
     if (kiln_shape_is_constant(&value->shape)) return fold(value);
     if (value->primitive != KILN_VIEW) return kiln_uniform(graph, value->dtype, &value->shape, 0);
   }
-  if (value->primitive == KILN_VIEW && leaves_input(value)) return kiln_uniform(graph, value->dtype, &value->shape, 0);
+  if (sums_nothing(value) || (value->primitive == KILN_VIEW && leaves_input(value)))
+    return kiln_uniform(graph, value->dtype, &value->shape, 0);
   if (computed && should_fold(value)) return fold(value);
 
   value->contents = kiln_contents_infer(value);

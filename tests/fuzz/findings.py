@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from formula import formula
-from support import f32, parse
+from support import f32, i64, parse
 
 
 class Finding(NamedTuple):
@@ -33,6 +33,18 @@ TAPS = f32([2, 3, 3, 3, 3, 2])
 MODELS = {
     "a product of no depth": Finding(
         formula("float[8,0] x, float[0,8] w", "y = MatMul(x, w)"), np.zeros((8, 8), np.float32)
+    ),
+    "empty weights with very many filters": Finding(
+        parse(
+            17,
+            """(float[1,0,2,2] x) => (float[] y) {
+                c = Conv(x, w)  s = Slice(c, zero, one, one)  y = Add(s, half) }""",
+            w=np.zeros((2**40, 0, 1, 1), np.float32),
+            zero=i64([0]),
+            one=i64([1]),
+            half=f32(0.5),
+        ),
+        np.full((1, 1, 2, 2), 0.5, np.float32),
     ),
     "a view outside a constant, in a body that never runs": Finding(
         parse(17, SCAN_OF_NO_TRIPS, rows=np.zeros((0, 1, 2), np.float32)), f32([1, 1])
