@@ -58,6 +58,15 @@ def parse(opset, text, **initializers):
     return model
 
 
+def parse_nodes(inputs, nodes, constants):
+    """A model with those of the constants that it names. Its outputs are y, and z where there is one."""
+    model = parse(17, f"({inputs}) => (float y) {{ {nodes} }}", **{k: v for k, v in constants.items() if k in nodes})
+    made = {name for node in model.graph.node for name in node.output}
+    del model.graph.output[:]
+    model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in "yz" if name in made)
+    return model
+
+
 def _by_name(model, outputs):
     return {port.name: output for port, output in zip(model.graph.output, outputs, strict=True)}
 

@@ -55,6 +55,7 @@ CASES = {
     "before_a_sum": Case("e = Gather(x, i) y = ReduceSum(e)", FEW, ROWS),
     "before_a_norm": Case("e = Gather(x, i) y = LayerNormalization(e, gain)", FEW, ROWS | {"gain": (40,)}),
     "before_a_product": Case("e = Gather(x, i) y = MatMul(e, right)", FEW, ROWS | {"right": (40, 8)}),
+    "after_a_product": Case("p = MatMul(x, right) y = Gather(p, i)", FEW, ROWS | {"right": (40, 8)}),
     "in_an_epilogue": Case(
         "e = Gather(x, i) p = MatMul(left, right) y = Add(p, e)", FEW, ROWS | {"left": (3, 8), "right": (8, 40)}
     ),

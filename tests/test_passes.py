@@ -7,10 +7,9 @@ import json
 
 import numpy as np
 import pytest
-from onnx import helper
 
 import tensorkiln
-from support import Random, assert_close, assert_outputs_close, f32, i64, parse, run_onnxruntime
+from support import Random, assert_close, assert_outputs_close, f32, i64, parse, parse_nodes, run_onnxruntime
 
 random = Random(0)
 CONSTANTS = {
@@ -149,11 +148,7 @@ CASES = {
 
 
 def make_model(inputs, nodes):
-    model = parse(17, f"({inputs}) => (float y) {{ {nodes} }}", **{k: v for k, v in CONSTANTS.items() if k in nodes})
-    made = {name for node in model.graph.node for name in node.output}
-    del model.graph.output[:]
-    model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in "yz" if name in made)
-    return model
+    return parse_nodes(inputs, nodes, CONSTANTS)
 
 
 def make_inputs(engine, batch):

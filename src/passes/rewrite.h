@@ -14,7 +14,7 @@ typedef struct {
 
 extern const kiln_rule kiln_simplifying_rules[], kiln_idiom_rules[], kiln_attention_rules[], kiln_arranging_rules[],
     kiln_stem_rules[], kiln_rotation_rules[], kiln_norm_rotation_rules[], kiln_sampling_rules[],
-    kiln_head_indexing_rules[];
+    kiln_head_indexing_rules[], kiln_picking_rules[], kiln_upsampling_rules[];
 
 /* Applies the lists, which end with NULL, until no rule fires. Common and dead values go too. */
 void kiln_rewrite(kiln_graph *graph, const kiln_pass_options *options, const kiln_rule *const *lists);
