@@ -275,6 +275,14 @@ static kiln_chain chain_of_block(evaluator *e) {
   return chain;
 }
 
+void kiln_cpu_finish_chain(const kiln_cpu_sweep *sweep, const kiln_chain *chain, int64_t rows, int64_t columns) {
+  if (!sweep->finish) return;
+  const kiln_place *place = &chain->places[sweep->finished_step];
+  char *stored = (char *)place->address; // NOLINT(performance-no-int-to-ptr)
+  if (place->row_bytes == columns * (int64_t)sizeof(float)) columns *= rows, rows = 1;
+  sweep->finish(&(kiln_block){rows, columns, stored, place->row_bytes, {{stored, place->row_bytes, -1}}});
+}
+
 static void follow_chain(evaluator *e) {
   const kiln_cpu_program *program = e->program;
   const kiln_isa *isa = program->isa;
@@ -288,6 +296,7 @@ static void follow_chain(evaluator *e) {
     isa->follow(&chain, 0, rows, 0, width);
     isa->follow(&chain, rows, 1, 0, e->columns % width);
   }
+  kiln_cpu_finish_chain(e->sweep, &chain, e->rows, e->columns);
   for (int step = 0; e->sweep->aided && step < program->step_count; step++)
     if (e->sweep->duties[step].role == KILN_AFTER)
       kiln_cpu_transfer(isa, locate(e, step), program->steps[step].stored,
@@ -320,7 +329,9 @@ bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
   if (!sweep->links.count || sweep->aided || seek(&e, 0, sweep->split - 1, region.first_row) < region.rows ||
       seek(&e, sweep->split, sweep->rank - 1, region.first_column) < region.columns)
     return false;
+  e.anchor.column_step = 1;
   *out_chain = chain_of_block(&e);
+  out_chain->ending = kiln_cpu_ending_of(out_chain);
   return true;
 }
 

@@ -69,6 +69,10 @@ typedef struct {
   /* The program as a chain, or no links if it cannot be one at this shape. Its places are one for each step, and then a
    * temporary for each slot of the program. */
   KILN_LIST(kiln_link) links;
+  /* A costly last operation, such as SiLU, is left out of the links. It runs in place over all that they stored at
+   * `finished_step`, in one long loop. NULL if there is none. */
+  kiln_block_function finish;
+  int finished_step;
   bool aided;            /* Some steps are computed in blocks, before or after the chain. */
   kiln_cpu_duty *duties; /* by step */
   int slot_count;
@@ -104,9 +108,11 @@ void kiln_cpu_evaluate(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launc
 void kiln_cpu_evaluate_range(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch, int64_t first,
                              int64_t count, float *anchor);
 /* Whether one chain serves the whole region, whose corner is then its (0, 0). The anchor's place is the caller's to
- * set. */
+ * set, and kiln_cpu_finish_chain must follow. */
 bool kiln_cpu_chain_at(const kiln_cpu_sweep *sweep, const kiln_cpu_launch *launch, char *scratch,
                        kiln_cpu_region region, kiln_chain *out_chain);
+void kiln_cpu_finish_chain(const kiln_cpu_sweep *sweep, const kiln_chain *chain, int64_t rows, int64_t columns);
+kiln_ending kiln_cpu_ending_of(const kiln_chain *chain);
 bool kiln_cpu_takes_from_nothing(const kiln_cpu_sweep *sweep, const kiln_instruction *take);
 size_t kiln_cpu_scratch_bytes(const kiln_cpu_sweep *sweep);
 

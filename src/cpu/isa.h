@@ -94,10 +94,30 @@ typedef struct {
   } as;
 } kiln_link;
 
+typedef enum {
+  KILN_NO_ENDING,
+  KILN_END_PLAINLY,
+  KILN_END_AT_LEAST,
+  KILN_END_BETWEEN,
+  KILN_END_GATED /* x times (x * slope + offset) between the bounds, as in HardSwish */
+} kiln_ending_kind;
+
+/* The usual chain after a convolution: out = activation(anchor + bias + residual). Kernels apply it without a jump and
+ * before their sums leave the registers, which counts where sums are short. The bias and the residual may be NULL. */
+typedef struct {
+  kiln_ending_kind kind;
+  bool prefetches;
+  const char *bias, *residual;
+  char *out;
+  int64_t residual_row_bytes, out_row_bytes;
+  float lowest, highest, slope, offset;
+} kiln_ending;
+
 typedef struct {
   const kiln_link *links, *end;
   kiln_place *places;
   kiln_place *anchor; /* one of them */
+  kiln_ending ending; /* may stand in for the links */
 } kiln_chain;
 
 /* ---- Matrix products */
@@ -167,6 +187,10 @@ typedef struct {
   const float *weights;
   float *out;
   int64_t weight_pitch, out_pitch;
+  /* If not NULL, it takes the results in place of `out`, from its `ending_row` on. Only for float32, whole vectors of
+   * channels, and `across` above 1. */
+  const kiln_ending *ending;
+  int64_t ending_row;
 } kiln_slide;
 
 /* Whether `across` may be that, rather than 1, for the WEIGHTED kind and at least a vector of channels. */

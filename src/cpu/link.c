@@ -206,11 +206,28 @@ static bool assign_roles(linker *l) {
   return possible && (!sweep->aided || operations >= LEAST_AIDED_OPERATIONS);
 }
 
+/* Takes a last call of one argument out of the links. An anchor's regions fit in the cache, so they can be read again.
+ */
+static void defer_last_call(linker *l) {
+  kiln_cpu_sweep *sweep = l->sweep;
+  if (sweep->links.count < 4 || !sweep->program->group->anchor) return;
+  kiln_link *last = &sweep->links.at[sweep->links.count - 1], *call = last - 1, *kept = last - 2;
+  if (last->kind != KILN_LINK_STORE || sweep->duties[last->place].role != KILN_LINKED || call->kind != KILN_LINK_CALL ||
+      kept->kind != KILN_LINK_KEEP || kept->place != call->as.call.arguments[0])
+    return;
+  /* Only the instruction set's own loops take more than KILN_BLOCK_ELEMENTS. */
+  kiln_op op = l->steps[l->steps[last->place].instruction.operands[0]].instruction.op;
+  if (kiln_op_arity(op) != 1 || call->as.call.function != sweep->program->isa->float_ops[op]) return;
+  sweep->finish = call->as.call.function, sweep->finished_step = last->place;
+  *kept = *last;
+  sweep->links.count -= 2;
+}
+
 void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   const kiln_cpu_program *program = sweep->program;
   linker l = {arena, sweep, program->steps, NOTHING};
   sweep->duties = KILN_NEW(arena, kiln_cpu_duty, program->step_count);
-  sweep->links.count = 0, sweep->aided = false, sweep->slot_count = program->slot_count;
+  sweep->links.count = 0, sweep->finish = NULL, sweep->aided = false, sweep->slot_count = program->slot_count;
   if (!assign_roles(&l)) return;
   /* What passes between blocks and the chain has a slot to itself. */
   for (int i = 0; i < program->step_count; i++) {
@@ -220,6 +237,7 @@ void kiln_cpu_sweep_link(kiln_arena *arena, kiln_cpu_sweep *sweep) {
   }
   for (int i = 0; i < program->step_count; i++)
     if (!is_direct(&l, i)) link_step(&l, i);
+  defer_last_call(&l);
   for (int i = 0; !sweep->aided && program->group->anchor && i < program->step_count; i++) {
     int64_t row_bytes = sweep->axes[sweep->split - 1].strides[i] * l.steps[i].stored_bytes;
     if (l.values[i].by_column && kiln_cpu_is_uncached((double)sweep->rows * (double)row_bytes))

@@ -70,7 +70,8 @@ void kiln_cpu_multiply_into(const kiln_cpu_launch *launch, const kiln_cpu_format
   kiln_chain chain;
   if (kiln_cpu_chain_at(epilogue, launch, scratch, region, &chain)) product.chain = &chain;
   kiln_cpu_multiply(format, &product);
-  if (!product.chain) kiln_cpu_evaluate(epilogue, launch, scratch, region);
+  if (product.chain) kiln_cpu_finish_chain(epilogue, &chain, region.rows, region.columns);
+  else kiln_cpu_evaluate(epilogue, launch, scratch, region);
 }
 
 /* ---- Tiling */

@@ -97,6 +97,10 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
                       .weights = is_weighted(call) ? weights + channel : NULL,
                       .weight_pitch = weight_pitch(window->channels),
                       .out_pitch = region.pitch};
+  kiln_chain chain;
+  if (joined && dtype == KILN_FLOAT32 && region.columns % launch->isa->lanes == 0 &&
+      kiln_cpu_chain_at(call->epilogue, launch, scratch, region, &chain) && chain.ending.kind)
+    slide.ending = &chain.ending;
   for (int64_t done = 0; done < region.rows;) {
     kiln_cpu_line line = kiln_cpu_line_at(window, first + done, region.rows - done);
     for (int64_t end = line.x + line.length, run; line.x < end; line.x += run, done += run) {
@@ -104,11 +108,12 @@ static void run_block(const kiln_cpu_launch *launch, int64_t index, char *scratc
       if (call->by_planes) slide.pixels = 1, slide.channels = run;
       else slide.pixels = run;
       slide.tap_count = list_taps(window, &line, &slide, taps);
-      slide.out = region.anchor + done * region.pitch;
+      slide.out = region.anchor + done * region.pitch, slide.ending_row = done;
       launch->isa->slide(&slide);
     }
   }
-  kiln_cpu_evaluate(call->epilogue, launch, scratch, region);
+  if (slide.ending) kiln_cpu_finish_chain(call->epilogue, &chain, region.rows, region.columns);
+  else kiln_cpu_evaluate(call->epilogue, launch, scratch, region);
 }
 
 static void run(const kiln_cpu_launch *launch) {

@@ -22,6 +22,7 @@ typedef struct {
     int64_t count, origin;
     bool written;
   } buffers[KILN_MAX_ACCESSES];
+  bool ends; /* The epilogue is shaped like a kiln_ending. */
 } trial;
 
 static int64_t below(trial *t, int64_t limit) {
@@ -219,6 +220,28 @@ static void make_chain(trial *t) {
   emit_chain(t, e, emit(t, e, (kiln_instruction){KILN_DO_LOAD, .dtype = KILN_FLOAT32, .access = access}), last);
 }
 
+/* A kiln_ending, or nearly one. ABS stands for a function that is applied afterwards. */
+static void emit_ending(trial *t, kiln_expression *e, int value, int columns_axis) {
+  for (int residual = 0; residual < 2; residual++) {
+    if (one_in(t, 3)) continue;
+    int access = add_access(t, KILN_FLOAT32, e->domain, columns_axis, false);
+    for (int axis = 0; !residual && axis < e->domain.rank; axis++)
+      if (axis != columns_axis) t->group.accesses.at[access].layout.strides[axis] = kiln_size_of(0);
+    int term = emit(t, e, (kiln_instruction){KILN_DO_LOAD, .dtype = KILN_FLOAT32, .access = access});
+    value = emit_op(t, e, KILN_OP_ADD, KILN_FLOAT32, value, term);
+  }
+  static const kiln_op steps[] = {KILN_OP_MUL, KILN_OP_ADD, KILN_OP_MAX, KILN_OP_MIN};
+  static const double numbers[] = {0.25, 0.5, -1, 3};
+  int sum = value;
+  bool gated = one_in(t, 3);
+  for (int64_t i = gated ? 0 : 2, end = gated ? PICK(t, 4, 4, 4, 3) : PICK(t, 2, 3, 4); i < end; i++)
+    value = emit_op(t, e, steps[i], KILN_FLOAT32, value, emit_number(t, e, numbers[i]));
+  if (gated) value = emit_op(t, e, KILN_OP_MUL, KILN_FLOAT32, sum, value);
+  if (one_in(t, 3)) value = emit_op(t, e, KILN_OP_ABS, KILN_FLOAT32, value, 0);
+  int out = add_access(t, KILN_FLOAT32, e->domain, columns_axis, true);
+  emit(t, e, (kiln_instruction){KILN_DO_STORE, 0, 0, 1, {value}, out});
+}
+
 /* The anchor's result, perhaps plus a tensor. If that is exact, a chain may follow it. */
 static void finish_fused(trial *t, kiln_primitive primitive, int input_count, kiln_shape shape) {
   kiln_expression *e = &t->group.epilogue;
@@ -229,8 +252,13 @@ static void finish_fused(trial *t, kiln_primitive primitive, int input_count, ki
   t->group.anchor = &t->anchor;
   int value = emit(t, e, (kiln_instruction){KILN_DO_ANCHOR, .dtype = t->anchor.dtype});
   if (kiln_is_byte(t->first)) value = emit_op(t, e, KILN_OP_CAST, KILN_FLOAT32, value, 0);
+  int columns_axis = primitive == KILN_MATMUL ? shape.rank - 1 : 1;
+  if (t->ends) {
+    emit_ending(t, e, value, columns_axis);
+    return;
+  }
   if (one_in(t, 2)) value = emit_op(t, e, KILN_OP_ADD, KILN_FLOAT32, value, emit_load(t, e, KILN_FLOAT32));
-  if (t->exact && one_in(t, 2)) emit_chain(t, e, value, primitive == KILN_MATMUL ? shape.rank - 1 : 1);
+  if (t->exact && one_in(t, 2)) emit_chain(t, e, value, columns_axis);
   else emit_store(t, e, value, KILN_FLOAT32);
 }
 
@@ -303,6 +331,13 @@ static void make_slide(trial *t) {
   kiln_primitive primitive = one_in(t, 2) ? KILN_CONV : KILN_POOL;
   int64_t members = primitive == KILN_CONV ? PICK(t, 1, 1, 2, 4) : 1; /* The least vector has four lanes. */
   make_window(t, primitive, (members > 1 ? 3 : 1) + (int)length(t, PICK(t, 3, 150 / members)), members, members);
+}
+
+static void make_ended_matmul(trial *t) { t->ends = true, make_matmul(t); }
+
+static void make_ended_slide(trial *t) {
+  t->ends = true;
+  make_window(t, KILN_CONV, (int)PICK(t, 16, 32, 40, 144), 1, 1);
 }
 
 static trial *in_bytes(trial *t) {
@@ -465,6 +500,10 @@ TEST(matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_matmul, 300, 0);
 TEST(convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_conv, 400, 0); }
 TEST(winograd_is_close) { compare(arena, &kiln_cpu_conv, make_three_by_three, 20, 1e-3); }
 TEST(depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_slide, 300, 0); }
+TEST(endings_are_exact) {
+  compare(arena, &kiln_cpu_matmul, make_ended_matmul, 200, 0);
+  compare(arena, &kiln_cpu_slide, make_ended_slide, 200, 0);
+}
 TEST(byte_matmuls_are_exact) { compare(arena, &kiln_cpu_matmul, make_byte_matmul, 200, 0); }
 TEST(byte_convolutions_are_exact) { compare(arena, &kiln_cpu_conv, make_byte_conv, 300, 0); }
 TEST(byte_depthwise_convolutions_and_pools_are_exact) { compare(arena, &kiln_cpu_slide, make_byte_slide, 200, 0); }
@@ -562,6 +601,7 @@ int main(void) {
       cmocka_unit_test(convolutions_are_exact),
       cmocka_unit_test(winograd_is_close),
       cmocka_unit_test(depthwise_convolutions_and_pools_are_exact),
+      cmocka_unit_test(endings_are_exact),
       cmocka_unit_test(byte_matmuls_are_exact),
       cmocka_unit_test(byte_convolutions_are_exact),
       cmocka_unit_test(byte_depthwise_convolutions_and_pools_are_exact),

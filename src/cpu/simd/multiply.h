@@ -2,6 +2,7 @@
  * its rows, and multiplies them by one row of the panel. Every sum is taken in order, whatever the tile. */
 #pragma once
 
+#include "cpu/simd/ending.h"
 #include "cpu/simd/thin.h"
 
 /* What a step holds: a float, two int16 or four bytes. */
@@ -42,8 +43,9 @@ INLINE void multiply_step(step_kind kind, floats sums[][PANEL_VECTORS], const lo
   }
 }
 
+/* The results go to the ending, or else to `out`. */
 INLINE void multiply_tile(step_kind kind, const kiln_panel_product *product, int64_t first_row, lookahead *ahead,
-                          kiln_matrix out, int height, int vectors) {
+                          const kiln_ending *ending, kiln_matrix out, int height, int vectors) {
   floats sums[NARROW_TILE_ROWS][PANEL_VECTORS];
   UNROLLED for (int r = 0; r < height; r++) { UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0); }
   const char *panel = product->panel;
@@ -72,6 +74,11 @@ INLINE void multiply_tile(step_kind kind, const kiln_panel_product *product, int
           linked(kind == FLOATS ? KILN_LINK_ADD : KILN_LINK_ADD_WORDS, sums[r][v], load(addend + v * LANES));
     }
   }
+  if (ending) {
+    end_piece(ending, (floats *)sums, PANEL_VECTORS, height,
+              (piece){first_row, height, product->chain_column, LANES, vectors});
+    return;
+  }
   UNROLLED for (int r = 0; r < height; r++) {
     UNROLLED for (int v = 0; v < vectors; v++) store((float *)out.data + r * out.row_step + v * LANES, sums[r][v]);
   }
@@ -82,7 +89,9 @@ INLINE void multiply_tiles(step_kind kind, const kiln_panel_product *product, in
   uintptr_t row_bytes = (uintptr_t)(vectors * cell_vector_bytes(kind));
   uintptr_t step = row_bytes * STEPS_PER_ROUND * (uintptr_t)tallest / (uintptr_t)product->rows + 1;
   lookahead ahead = {(uintptr_t)product->next_panel, KILN_MIN(step, vectors * sizeof(floats))};
-  /* Results wait here until the chain has a whole piece to take. */
+  bool ends = kind == FLOATS && product->chain && product->chain->ending.kind && product->columns % LANES == 0;
+  const kiln_ending *ending = ends ? &product->chain->ending : NULL;
+  /* Other results wait here until the chain has a whole piece to take. */
   floats waiting[PIECE_VECTORS];
   for (int64_t row = 0, followed = 0; row < product->rows;) {
     kiln_matrix out = product->chain ? (kiln_matrix){waiting + (row - followed) * vectors, (int64_t)vectors * LANES}
@@ -91,14 +100,15 @@ INLINE void multiply_tiles(step_kind kind, const kiln_panel_product *product, in
     int64_t left = product->rows - row, height = left == tallest || left > tallest + 2 ? tallest
                                                  : left > KILN_TILE_ROWS               ? 4
                                                                                        : left;
-    if (height == tallest) multiply_tile(kind, product, row, &ahead, out, tallest, vectors);
-    else if (height == 1) multiply_tile(kind, product, row, &ahead, out, 1, vectors);
-    else if (height == 2) multiply_tile(kind, product, row, &ahead, out, 2, vectors);
-    else if (height == 4) multiply_tile(kind, product, row, &ahead, out, 4, vectors);
-    else if (height == 5) multiply_tile(kind, product, row, &ahead, out, 5, vectors);
-    else multiply_tile(kind, product, row, &ahead, out, 3, vectors), height = 3;
+    if (height == tallest) multiply_tile(kind, product, row, &ahead, ending, out, tallest, vectors);
+    else if (height == 1) multiply_tile(kind, product, row, &ahead, ending, out, 1, vectors);
+    else if (height == 2) multiply_tile(kind, product, row, &ahead, ending, out, 2, vectors);
+    else if (height == 4) multiply_tile(kind, product, row, &ahead, ending, out, 4, vectors);
+    else if (height == 5) multiply_tile(kind, product, row, &ahead, ending, out, 5, vectors);
+    else multiply_tile(kind, product, row, &ahead, ending, out, 3, vectors), height = 3;
     row += height;
-    if (!product->chain || (row < product->rows && (row - followed + tallest) * vectors <= PIECE_VECTORS)) continue;
+    if (!product->chain || ends || (row < product->rows && (row - followed + tallest) * vectors <= PIECE_VECTORS))
+      continue;
     *product->chain->anchor = (kiln_place){(uintptr_t)waiting};
     followers[vectors](product->chain, followed, row - followed, product->chain_column, product->columns);
     followed = row;

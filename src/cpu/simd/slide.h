@@ -2,7 +2,7 @@
  * a line are neighbours, each input is loaded once for all the pixels that use it. */
 #pragma once
 
-#include "cpu/simd/vector.h"
+#include "cpu/simd/ending.h"
 
 /* With seven weights and an input, they fill 16 registers. */
 enum { SLIDE_PIXELS = 7 };
@@ -49,6 +49,11 @@ INLINE void slide_tile(slide_shape s, const kiln_slide *slide, int64_t pixel, in
         if (t >= 0 && t < s.across) results[p] = slide_tap(s, results[p], input, weights[t]);
       }
     }
+  }
+  if (s.across > 1 && s.dtype == KILN_FLOAT32 && slide->ending) {
+    end_piece(slide->ending, results, 1, s.pixels,
+              (piece){slide->ending_row + pixel, KILN_MIN(s.pixels, slide->pixels - pixel), channel, LANES, 1});
+    return;
   }
   float *out = slide->out + pixel * slide->out_pitch + channel;
   UNROLLED for (int p = 0; p < s.pixels; p++, out += slide->out_pitch) {
