@@ -39,6 +39,7 @@ COLUMNS = {
     "gain from 8 bits": ".2f",
     "level 5 ms": ".3f",
     "1 to 32 ms": ".3f",
+    "unguarded ms": ".3f",
     "error": ".1e",
     "cold build s": ".1f",
     "warm build s": ".1f",
@@ -119,6 +120,8 @@ def measure(case: str, row: dict[str, Any], args: argparse.Namespace, folder: Pa
     if case in args.profiles:
         ranges = {name: ((1, *shape[1:]), shape, shape) for name, shape in shapes.items()}
         time_engine("1 to 32 ms", build(None, shapes=ranges))
+    if case in args.unguarded:
+        time_engine("unguarded ms", build(None, layer_precisions={"*": "fp16"}, precision_constraints="obey"))
     if case in args.level_5:
         time_engine("level 5 ms", build("level 5 build s", optimization_level=5))
 
@@ -128,6 +131,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", default=SMALL + LARGE + QUANTIZED)
     parser.add_argument("--level-5", nargs="*", default=SMALL, metavar="CASE", help="also build these at level 5")
     parser.add_argument("--profiles", nargs="*", default=LARGE[:4], metavar="CASE", help="and these for batches from 1")
+    parser.add_argument("--unguarded", nargs="*", default=[], metavar="CASE", help="and these with all forced to fp16")
     parser.add_argument("--cudnn", action="store_true", help="let cuDNN's attention compete")
     parser.add_argument("--exports", type=Path, default=Path("build/workloads"), metavar="DIR")
     parser.add_argument("--groups", type=Path, metavar="DIR", help="receives the time of each fused group")
