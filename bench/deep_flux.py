@@ -89,6 +89,9 @@ def main() -> int:
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     model = onnx.load(args.model, load_external_data=False)
+    for tensor in (attribute.t for node in model.graph.node for attribute in node.attribute):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor, str(args.model.parent))))
     deepen(model.graph, *args.blocks)
     with (args.folder / "weights").open("wb") as file:
         write_weights(model.graph, args.model.parent, file, "weights")
