@@ -56,6 +56,8 @@ class Share:
 def start(tool: str, share: Share, tests: list[str], log: Path) -> subprocess.Popen[bytes]:
     command = ["compute-sanitizer", f"--tool={tool}", "--print-limit=20", "--show-backtrace=no"]
     command += ["--max-connections=1000", "--launch-timeout=120"]  # By default, only 10 can start at once.
+    if tool == "racecheck":
+        command += ["--kernel-name-exclude", "kns=cudnn"]  # It reports hazards inside NVIDIA's own attention.
     command += [sys.executable, __file__, "--share", json.dumps(vars(share)), "--", *tests]
     with log.open("ab") as file:
         return subprocess.Popen(command, stdout=file, stderr=file, start_new_session=True)

@@ -92,11 +92,15 @@ INLINE lane_sums gather_sums(u32 base, int i, u32 warp, u32 lane) {
 }
 #endif
 
+// With wgmma one lane speaks for its warp. Otherwise each lane has read the stage itself, and arrives for itself:
+// racecheck reports hazards if they only meet at a __syncwarp before one of them arrives.
+constexpr u32 RELEASES = MATH == WGMMA ? MATH_WARPS << PAIRED : 32 * MATH_WARPS;
+
 INLINE void release(u32 barrier, u32 lane) {
 #if PAIRED
   if (barrier && lane < 2) barrier_arrive_in_block(barrier, lane);
 #else
-  if (barrier && !lane) barrier_arrive(barrier);
+  if (barrier && (MATH != WGMMA || !lane)) barrier_arrive(barrier);
 #endif
 }
 
@@ -157,7 +161,7 @@ INLINE void init_barriers(u32 base) {
   if (threadIdx.x % 32 == 0) {
     for (u32 stage = threadIdx.x / 32; stage < STAGES; stage += THREADS / 32) {
       barrier_init(base + FULL_AT + 8 * stage, LOADERS);
-      if (REUSES_STAGES) barrier_init(base + EMPTY_AT + 8 * stage, MATH_WARPS << PAIRED);
+      if (REUSES_STAGES) barrier_init(base + EMPTY_AT + 8 * stage, RELEASES);
     }
 #if SPLIT > 1
     if (threadIdx.x == THREADS - 32) {
