@@ -13,7 +13,7 @@ from support import FP16_TOLERANCE, FP32_TOLERANCE, Random, assert_outputs_close
 
 random = Random(0)
 CONSTANTS = {
-    **{f"i{n}": i64([n]) for n in (0, 1, 2, 3, 12)},
+    **{f"i{n}": i64([n]) for n in (0, 1, 2, 3, 12, 48)},
     **{"first": i64(0), "last": i64(-1), "few": i64([7, -1, 0]), "many": i64(np.arange(9) % 5 * 2)},
     **{"heads": i64([0, -1, 2, 16]), "joined": i64([0, -1, 32]), "wide": i64([1, 1, 32])},
     **{f"w{n}": random.dense(32, 32) for n in range(4)},
@@ -36,7 +36,18 @@ CASES = {
     "class-token": (TOKENS, f"{MLP.format('x')} y = Gather<axis = 1>(h, first)", ["1, 32", "1, 32"]),
     "last-token": (ANY_TOKENS, f"{MLP.format('x')} y = Gather<axis = 1>(h, last)", ["1, 32", "1, 32"]),
     "slice": (TOKENS, "a = MatMul(x, w0) b = Add(a, places) y = Slice(b, i1, i3, i1)", ["2, 32"]),
-    "slice/most-rows": (TOKENS, "a = MatMul(x, w0) y = Slice(a, i1, i12, i1)", ["12, 32"]),
+    "slice/all-but-one": (TOKENS, "a = MatMul(x, w0) y = Slice(a, i1, i12, i1)", ["11, 32"]),
+    "slice/nearly-all": ("float[N, 48, 32] x", "a = MatMul(x, w0) y = Slice(a, i1, i48, i1)", ["48, 32"]),
+    "slice/of-joined-columns": (
+        TOKENS,
+        "a = MatMul(x, w0) c = Concat<axis = 2>(a, x) s = Softmax(c) y = Slice(s, i1, i3, i1)",
+        ["2, 32"],
+    ),
+    "slice/of-joined-rows": (
+        TOKENS,
+        "a = MatMul(x, w0) c = Concat<axis = 1>(a, x) s = Softmax(c) y = Slice(s, i1, i3, i1)",
+        ["12, 32"],
+    ),
     "slice/with-gaps": (TOKENS, "a = MatMul(x, w0) y = Slice(a, i0, i12, i1, i3)", ["12, 32"]),
     "slice/of-columns": (TOKENS, "a = MatMul(x, w0) y = Slice(a, i0, i3, i2)", ["12, 32"]),
     "slice/all-rows-are-read-too": (TOKENS, "a = MatMul(x, w0) y = Gather<axis = 1>(a, first) z = Exp(a)", ["12, 32"]),

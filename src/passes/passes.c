@@ -22,11 +22,11 @@ static void rewrite(kiln_graph *graph, const kiln_pass_options *options) {
     SIMPLIFY_AND_APPLY(kiln_quantized_product_rules);
     SIMPLIFY_AND_APPLY(kiln_scale_folding_rules);
   }
-  SIMPLIFY_AND_APPLY(kiln_picking_rules);
   SIMPLIFY_AND_APPLY(kiln_arranging_rules, kiln_rotation_rules);
   if (!options->gpu) SIMPLIFY_AND_APPLY(kiln_upsampling_rules);
   if (options->gpu) SIMPLIFY_AND_APPLY(kiln_stem_rules, kiln_norm_rotation_rules, kiln_sampling_rules);
   if (options->gpu) SIMPLIFY_AND_APPLY(kiln_head_indexing_rules);
+  SIMPLIFY_AND_APPLY(kiln_picking_rules);
   kiln_merge_siblings(graph, options);
   kiln_assign_precision(graph, options);
 }

@@ -2,7 +2,7 @@
  * few proposals that TopK chose, so the picking moves up past all that treats rows apart and has no other reader. */
 #include "passes/rewrite.h"
 
-enum { MOST_MEMBERS = 64, LEAST_SAVING = 2, NO_AXIS = -1 };
+enum { MOST_MEMBERS = 128, NO_AXIS = -1 };
 
 /* `count` rows: those from `start` on, or else those that `take` names. */
 typedef struct {
@@ -49,12 +49,13 @@ static int axis_beneath(const kiln_value *view, int axis) {
 }
 
 static bool keeps_rows_apart(const picked_rows *rows, const kiln_value *x, int axis) {
-  if (axis == NO_AXIS || x->tier != KILN_PER_RUN) return false;
+  if (axis == NO_AXIS || x->tier != KILN_PER_RUN || x->input_count > MOST_MEMBERS) return false;
   kiln_axis_set mixed;
   switch (x->primitive) {
   case KILN_VIEW:
   case KILN_RESHAPE: return !rows->take && axis_beneath(x, axis) != NO_AXIS;
   case KILN_MAP: return true;
+  case KILN_CONCAT: mixed = kiln_axis_bit(x->as.axis); break;
   case KILN_NORM: mixed = x->as.norm.axes; break;
   case KILN_REDUCE:
   case KILN_SOFTMAX: mixed = x->as.reduce.axes; break;
@@ -107,7 +108,7 @@ static kiln_value *pick_from(const picked_rows *rows, kiln_value *x, int axis) {
 }
 
 static void remake(region *r, member *m) {
-  kiln_value *x = m->value, *inputs[4], draft = *x;
+  kiln_value *x = m->value, **inputs = KILN_NEW(x->graph->arena, kiln_value *, x->input_count), draft = *x;
   for (int i = 0; i < x->input_count; i++) {
     const member *input = find(r, x->inputs[i]);
     int axis = axis_of_input(x, m->axis, i);
@@ -123,9 +124,15 @@ static void remake(region *r, member *m) {
   x->origins = NULL;
 }
 
+/* A slice is free, but may part products that would have been merged. Gathering costs a pass over the rows. */
+static bool spares_enough(const picked_rows *rows, kiln_size length) {
+  int64_t all = kiln_size_typical(length);
+  return rows->take ? kiln_size_most(rows->count) <= all / 2 : kiln_size_typical(rows->count) < all - all / 16;
+}
+
 /* Those rows of `x`, which has one reader; or NULL if that would spare no matrix work. */
 static kiln_value *compute_rows(kiln_value *x, int axis, picked_rows rows) {
-  if (kiln_size_most(rows.count) > kiln_size_typical(kiln_dim(x, axis)) / LEAST_SAVING) return NULL;
+  if (!spares_enough(&rows, kiln_dim(x, axis))) return NULL;
   region r = {rows};
   bool worthwhile = false;
   meet(&r, x, axis);
