@@ -107,6 +107,7 @@ INLINE void multiply_tiles(step_kind kind, const kiln_panel_product *product, in
     else if (height == 5) multiply_tile(kind, product, row, &ahead, ending, out, 5, vectors);
     else multiply_tile(kind, product, row, &ahead, ending, out, 3, vectors), height = 3;
     row += height;
+    if (ends) followed = row;
     if (!product->chain || ends || (row < product->rows && (row - followed + tallest) * vectors <= PIECE_VECTORS))
       continue;
     *product->chain->anchor = (kiln_place){(uintptr_t)waiting};
