@@ -24,6 +24,10 @@ static int temporary_of(const linker *l, int step) { return l->sweep->program->s
 
 static bool is_immediate(const linker *l, int step) { return l->steps[step].instruction.action == KILN_DO_IMMEDIATE; }
 
+static bool is_anchor(const linker *l, int step) {
+  return l->steps[step].stored && l->steps[step].instruction.access == KILN_ANCHOR_ACCESS;
+}
+
 /* Whether a link can take it from where it lies. */
 static bool is_direct(const linker *l, int step) { return l->sweep->duties[step].role <= KILN_BEFORE; }
 
@@ -82,7 +86,8 @@ static void link_call(linker *l, int step) {
 
 static void link_binary(linker *l, int step, kiln_link_kind kind, bool commutes) {
   const int *operands = l->steps[step].instruction.operands;
-  int side = commutes && (operands[1] == l->held || is_immediate(l, operands[0]));
+  bool starts_with_second = l->held == NOTHING && is_anchor(l, operands[1]); /* as a kiln_ending does */
+  int side = commutes && (operands[1] == l->held || is_immediate(l, operands[0]) || starts_with_second);
   consume(l, operands[side]);
   emit_with_operand(l, kind, operands[!side]);
   l->values[operands[!side]].uses--;
@@ -158,7 +163,7 @@ static kiln_cpu_role role_of(linker *l, int step) {
   const kiln_cpu_sweep *sweep = l->sweep;
   const kiln_cpu_step *at = &l->steps[step];
   const kiln_instruction *instruction = &at->instruction;
-  bool anchor = at->stored && instruction->access == KILN_ANCHOR_ACCESS, narrow = at->held_bytes == sizeof(float);
+  bool anchor = is_anchor(l, step), narrow = at->held_bytes == sizeof(float);
   int64_t across = anchor ? 1 : sweep->axes[sweep->rank - 1].strides[step];
   bool by_row = anchor || sweep->axes[sweep->split - 1].strides[step], by_column = false, narrow_operands = true;
   for (int k = 0; k < instruction->operand_count; k++) {
