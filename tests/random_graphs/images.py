@@ -32,6 +32,7 @@ def channel_norm(g):
     groups = g.choice([count for count in (1, 2, 3, 4) if channels.fixed % count == 0])
     op, options = g.choice([("InstanceNormalization", {}), ("GroupNormalization", {"num_groups": groups})])
     need(never_empty(x.shape[0]))
+    x = tame(g, x)  # ONNX Runtime loses digits where the mean is far larger than the spread.
     g.op(op, x, g.weight([channels]), g.weight([channels]), size=2.0, epsilon=EPSILON, **options)
 
 
