@@ -89,7 +89,8 @@ static bool is_one_shape(const kiln_variant *variant, const kiln_profile *profil
 static void compile_for_profiles(const kiln_engine *engine, kiln_variant *variant) {
   kiln_program_request request = request_for(engine);
   const kiln_profiles *profiles = &engine->profiles;
-  request.only_these = profiles->list.count > 0;
+  request.guessed = !profiles->list.count;
+  request.only_these = !request.guessed;
   KILN_EACH(profile, profiles->list) {
     const kiln_tensor *usual = profile->corners[KILN_BOUND_OPT];
     bool served_here = is_right_for(engine->first, usual) == (variant == engine->first);

@@ -129,3 +129,14 @@ void kiln_graph_prune(kiln_graph *graph) {
       for (int i = 0; i < value->input_count; i++) value->inputs[i]->uses++;
   }
 }
+
+bool kiln_assumptions_hold(const kiln_graph *graph, const int64_t *symbols, const int64_t *sizes) {
+  for (int i = 0; i < kiln_symbol_count(graph->sizes); i++) {
+    const kiln_symbol *symbol = kiln_symbol_at(graph->sizes, i);
+    if (symbols[i] < symbol->least || symbols[i] > symbol->most) return false;
+  }
+  KILN_EACH(assumption, graph->assumptions) {
+    if (!kiln_size_value(assumption->holds, sizes)) return false;
+  }
+  return true;
+}

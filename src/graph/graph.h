@@ -259,6 +259,10 @@ bool kiln_is_uniform(const kiln_value *value, kiln_scalar *out_scalar);
 /* Sets used[n] for every symbol n in the value's shape and parameters. */
 void kiln_value_mark_symbols(const kiln_value *value, bool *used);
 
+/* Whether the graph is right for these symbols: each is within its bounds, and every assumption holds. Scheduling adds
+ * assumptions of its own. */
+bool kiln_assumptions_hold(const kiln_graph *graph, const int64_t *symbols, const int64_t *sizes);
+
 /* Takes a value out of the graph's order. Its use counts are the caller's business. */
 void kiln_graph_unlink(kiln_value *value);
 /* Removes values that nothing needs. Host steps stay, since they set symbols. */

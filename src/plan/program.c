@@ -15,6 +15,7 @@ typedef struct {
   kiln_workshop *shop;
   kiln_arena *scratch;
   const int64_t **sizes; /* for each of the request's shapes */
+  bool *timeable;        /* likewise */
   kiln_table stored;     /* the request's choices, by problem */
 
   /* Of one round of choosing. */
@@ -138,7 +139,7 @@ static kiln_kernel *choose_kernel(builder *b, const kiln_step *step, const kiln_
       if (limit >= 0 && workspace > (size_t)limit) continue;
       KILN_PUSH(b->scratch, b->kernels, kernel);
       if (open) note_choice(b, (kiln_choice){key, candidate->tactic->name, candidate->config});
-      if (open && !settled && shape >= 0 && candidate == candidates.at)
+      if (open && !settled && shape >= 0 && b->timeable[shape] && candidate == candidates.at)
         enter_contest(b, key, shape, problem, candidates, kernel);
       return kernel;
     }
@@ -236,6 +237,18 @@ static void tune(builder *b) {
   make_kernels(b, &code);
 }
 
+/* The kernels may only run where the schedule's assumptions hold too, such as that 32 bits can index every tensor. And
+ * several dynamic axes can make a guessed shape far larger than any that will be run. */
+static bool can_be_timed(const kiln_program *program, const int64_t *symbols, const int64_t *sizes) {
+  enum { MOST_GUESSED_ELEMENTS = 1 << 28 };
+  KILN_EACH(buffer, program->schedule->buffers) {
+    if (program->request.guessed && !kiln_size_is_constant(buffer->count) &&
+        kiln_size_value(buffer->count, sizes) > MOST_GUESSED_ELEMENTS)
+      return false;
+  }
+  return kiln_assumptions_hold(program->graph, symbols, sizes);
+}
+
 kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const kiln_program_request *request) {
   kiln_program *program = KILN_NEW(arena, kiln_program, 1);
   *program = (kiln_program){*request, graph, .branches = KILN_NEW(arena, bool, request->shapes.count)};
@@ -250,6 +263,7 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
                KILN_NEW(arena, kiln_workshop, 1),
                scratch,
                KILN_NEW(arena, const int64_t *, request->shapes.count),
+               KILN_NEW(scratch, bool, request->shapes.count),
                {.arena = scratch}};
   *b.shop = (kiln_workshop){.arena = arena,
                             .device = request->device,
@@ -262,8 +276,10 @@ kiln_program *kiln_program_create(kiln_arena *arena, kiln_graph *graph, const ki
                             .scratch = scratch,
                             .cache_folder = request->cache_folder};
   program->packed = &b.shop->packed;
-  for (int i = 0; i < request->shapes.count; i++)
+  for (int i = 0; i < request->shapes.count; i++) {
     b.sizes[i] = kiln_evaluate_sizes(arena, graph->sizes, request->shapes.at[i]);
+    b.timeable[i] = can_be_timed(program, request->shapes.at[i], b.sizes[i]);
+  }
   if (request->choices)
     KILN_EACH(choice, *request->choices) *kiln_table_slot(&b.stored, &choice->problem, sizeof choice->problem) = choice;
 

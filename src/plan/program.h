@@ -17,6 +17,7 @@ typedef struct {
   /* The symbols at each shape to be fastest at, of which there is at least one. */
   KILN_LIST(const int64_t *) shapes;
   bool specialise; /* The shapes are valid, and worth kernels of their own. */
+  bool guessed;    /* The caller named no shape. */
   bool only_these; /* No other shape will be run. */
 
   const char *cache_folder;        /* or NULL */

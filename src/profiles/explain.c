@@ -79,17 +79,6 @@ void kiln_symbols_from_inputs(const kiln_size_pool *pool, const kiln_tensor *inp
   }
 }
 
-bool kiln_assumptions_hold(const kiln_graph *graph, const int64_t *symbols, const int64_t *sizes) {
-  for (int i = 0; i < kiln_symbol_count(graph->sizes); i++) {
-    const kiln_symbol *symbol = kiln_symbol_at(graph->sizes, i);
-    if (symbols[i] < symbol->least || symbols[i] > symbol->most) return false;
-  }
-  KILN_EACH(assumption, graph->assumptions) {
-    if (!kiln_size_value(assumption->holds, sizes)) return false;
-  }
-  return true;
-}
-
 /* Such as "'x' of 2x3", or "'size' holding 2x-1" for a shape input. */
 static const char *input_string(const kiln_solver *solver, const kiln_model *model, int input, const int64_t *symbols) {
   const kiln_port *port = &model->graph.inputs.at[input];

@@ -38,9 +38,6 @@ int kiln_profiles_pick(kiln_arena *scratch, const kiln_profiles *profiles, const
 /* Sets each AXIS and ELEMENT symbol of the pool from `inputs`, and each LATE one to its least value. */
 void kiln_symbols_from_inputs(const kiln_size_pool *pool, const kiln_tensor *inputs, int64_t *out_symbols);
 
-/* Whether the graph is right for these symbols: each is within its bounds, and every assumption holds. */
-bool kiln_assumptions_hold(const kiln_graph *graph, const int64_t *symbols, const int64_t *sizes);
-
 /* Raises for the first requirement that is broken, in terms of the caller's inputs. Those that involve a LATE symbol
  * numbered `late_limit` or higher are left for later. `sizes` is the evaluated table. */
 void kiln_requirements_check(kiln_arena *scratch, const kiln_model *model, const kiln_graph *graph,

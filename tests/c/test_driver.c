@@ -191,6 +191,36 @@ ALONE(a_full_gpu_serves_smaller_shapes_and_recovers) {
   kiln_engine_destroy(engine);
 }
 
+/* Builds the softmax of a column plus a row of that length, or for no length of two open images. */
+static int64_t launches_to_build(int64_t length) {
+  kiln_options *options;
+  kiln_engine *engine;
+  kiln_network *network = new_network();
+  add_input(network, "column", KILN_FLOAT32, 5, (int64_t[]){1, length ? 1 : -1, length ? 1 : 17, -1, 1});
+  add_input(network, "row", KILN_FLOAT32, 5, (int64_t[]){1, 1, 1, 1, -1});
+  add_node(network, "sum", "Add", "column row");
+  add_node(network, "y", "Softmax", "sum");
+  CALL(kiln_network_mark_output(network, "y"));
+  CALL(kiln_options_create(&options));
+  CALL(kiln_options_set(options, KILN_OPTION_TARGET, KILN_TARGET_CUDA));
+  for (kiln_bound bound = KILN_BOUND_MIN; length && bound <= KILN_BOUND_MAX; bound++) {
+    CALL(kiln_options_set_shape(options, 0, "column", bound, 5, (int64_t[]){1, 1, 1, length, 1}));
+    CALL(kiln_options_set_shape(options, 0, "row", bound, 5, (int64_t[]){1, 1, 1, 1, length}));
+  }
+  int64_t before = driver->launches;
+  CALL(kiln_engine_build_from_network(network, options, &engine));
+  kiln_engine_destroy(engine);
+  kiln_options_destroy(options);
+  kiln_network_destroy(network);
+  return driver->launches - before;
+}
+
+ALONE(huge_shapes_are_not_tuned) {
+  assert_true(launches_to_build(256) > 0);
+  assert_int_equal(launches_to_build(1 << 16), 0); /* The kernels have 32-bit indices. */
+  assert_int_equal(launches_to_build(0), 0);       /* The default shape has 17 * 2^24 elements. */
+}
+
 ALONE(falling_back_from_a_full_gpu_is_a_warning) {
   driver->intercept = intercept;
   failing.function = "cuDevicePrimaryCtxRetain";
@@ -272,6 +302,7 @@ int main(void) {
       cmocka_unit_test(a_driver_that_is_older_than_the_only_nvrtc),
       cmocka_unit_test(each_reason_for_not_starting_has_its_remedy),
       cmocka_unit_test(a_full_gpu_serves_smaller_shapes_and_recovers),
+      cmocka_unit_test(huge_shapes_are_not_tuned),
       cmocka_unit_test(falling_back_from_a_full_gpu_is_a_warning),
       cmocka_unit_test(a_driver_without_a_gpu_is_no_news),
       cmocka_unit_test(a_failed_kernel_asks_for_a_restart_and_leaves_the_cpu),
