@@ -35,6 +35,15 @@ def run_parts(partition: tensorkiln.Partition, inputs: Tensors) -> Tensors:
     return known
 
 
+def in_order_of_place(outputs: Tensors) -> Tensors:
+    """Rounding can swap two of D-FINE's queries whose scores nearly tie. The same ones must still be chosen."""
+    if "topk_indices" not in outputs:
+        return outputs
+    order = np.argsort(outputs["topk_indices"])
+    images = np.arange(len(order))[:, None]
+    return outputs | {name: outputs[name][images, order] for name in ("topk_indices", "logits", "boxes")}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
@@ -44,14 +53,14 @@ def main() -> int:
     arguments = parser.parse_args()
     model = onnx.load(arguments.model)
     inputs = {file.stem: np.load(file) for file in arguments.inputs.glob("*.npy")}
-    whole = tensorkiln.build(model, target="cpu").run(inputs)
+    whole = in_order_of_place(tensorkiln.build(model, target="cpu").run(inputs))
     passed = True
     for seed in range(arguments.seeds):
         rng = random.Random(seed)
         share, min_size = rng.uniform(0.5, 0.98), rng.choice([1, 1, 3, 10])
         names = sorted({node.name if seed % 2 else node.op_type for node in model.graph.node})
         partition = tensorkiln.partition(model, allow=[n for n in names if rng.random() < share], min_size=min_size)
-        got = run_parts(partition, inputs)
+        got = in_order_of_place(run_parts(partition, inputs))
         error = max(np.linalg.norm(got[name] - want) / np.linalg.norm(want) for name, want in whole.items())
         passed &= bool(error <= arguments.tolerance)
         print(f"seed {seed}: {len(partition.regions)} regions, {len(partition.left_out)} left out, error {error:.1e}")
