@@ -2,6 +2,8 @@
 #include "base/limits.h"
 #include "graph/emit.h"
 
+static const char SAME_COUNTS[] = "the element counts before and after reshaping must match";
+
 static bool is_one(kiln_size size) { return kiln_size_is(size, 1); }
 
 kiln_view kiln_view_identity(int rank) {
@@ -73,15 +75,44 @@ static bool see_through_reshape(const kiln_value *reshape, const kiln_shape *sha
   return kiln_size_is(flat.offset, 0);
 }
 
+static void note_late(kiln_size size, void *last) { *(int *)last = KILN_MAX(*(int *)last, kiln_size_last_late(size)); }
+
+static int last_late_of(const kiln_value *value) {
+  int last = -1;
+  kiln_value_sizes(value, note_late, &last);
+  return last;
+}
+
+/* Returns `view`, which no longer goes through `skipped`. If that had a size which only a run can tell, `view` may be
+ * used before the size is known and checked, and so needs a requirement of its own. */
+static kiln_value *having_skipped(const kiln_value *skipped, kiln_value *view) {
+  if (!kiln_is_view(view) || last_late_of(skipped) <= last_late_of(view)) return view;
+  const kiln_value *x = view->inputs[0];
+  kiln_size zero = kiln_size_of(0), count = kiln_shape_count(&view->shape);
+  if (view->primitive == KILN_RESHAPE) kiln_require_equal(x->graph, kiln_shape_count(&x->shape), count, SAME_COUNTS);
+  for (int a = 0; view->primitive == KILN_VIEW && a < kiln_rank(x); a++) {
+    kiln_size low = view->as.view->start[a], high = low;
+    for (int i = 0; i < kiln_rank(view); i++) {
+      if (view->as.view->source[i] != a) continue;
+      kiln_size span = kiln_size_mul(view->as.view->step[i], kiln_size_plus(kiln_dim(view, i), -1));
+      low = kiln_size_add(low, kiln_size_min(span, zero)), high = kiln_size_add(high, kiln_size_max(span, zero));
+    }
+    kiln_size inside = kiln_size_and(kiln_size_at_most(zero, low), kiln_size_less(high, kiln_dim(x, a)));
+    kiln_require(x->graph, kiln_size_or(kiln_size_equal(count, zero), inside), kiln_size_plus(high, 1), kiln_dim(x, a),
+                 "the elements that are read must be no more than the tensor has");
+  }
+  return view;
+}
+
 kiln_value *kiln_view_of(kiln_value *x, const kiln_shape *shape, const kiln_view *given) {
   kiln_view view = canonical(x, shape, given), inner;
   if (is_identity(x, shape, &view)) return x;
   if (x->primitive == KILN_VIEW) {
     inner = kiln_view_compose(x, shape->rank, &view);
-    return kiln_view_of(x->inputs[0], shape, &inner);
+    return having_skipped(x, kiln_view_of(x->inputs[0], shape, &inner));
   }
   if (x->primitive == KILN_RESHAPE && see_through_reshape(x, shape, &view, &inner))
-    return kiln_view_of(x->inputs[0], shape, &inner);
+    return having_skipped(x, kiln_view_of(x->inputs[0], shape, &inner));
   if (x->primitive == KILN_RAMP) {
     kiln_layout ramp = kiln_view_apply(&view, shape->rank, kiln_rank(x), x->as.ramp);
     return kiln_ramp(x->graph, shape, &ramp);
@@ -114,9 +145,9 @@ static void check_chain(const kiln_value *x) {
 kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {
   if (kiln_shape_same(&x->shape, &shape)) return x;
   kiln_size count = kiln_shape_count(&x->shape);
-  kiln_require_equal(x->graph, count, kiln_shape_count(&shape),
-                     "the element counts before and after reshaping must match");
+  kiln_require_equal(x->graph, count, kiln_shape_count(&shape), SAME_COUNTS);
   if (kiln_size_is(count, 0)) return kiln_uniform(x->graph, x->dtype, &shape, 0);
+  const kiln_value *given = x;
   while (keeps_order(x)) x = x->inputs[0];
 
   kiln_layout ramp;
@@ -125,9 +156,9 @@ kiln_value *kiln_reshape(kiln_value *x, kiln_shape shape) {
   bool viewed = x->primitive == KILN_VIEW;
   kiln_view from = viewed ? *x->as.view : kiln_view_identity(kiln_rank(x)), to = from;
   if (kiln_shape_regroup(&x->shape, from.source, from.step, &shape, to.source, to.step))
-    return kiln_view_of(viewed ? x->inputs[0] : x, &shape, &to);
+    return having_skipped(given, kiln_view_of(viewed ? x->inputs[0] : x, &shape, &to));
   check_chain(x);
-  return kiln_emit(x->graph, &(kiln_value){KILN_RESHAPE, x->dtype, shape, 1, &x});
+  return having_skipped(given, kiln_emit(x->graph, &(kiln_value){KILN_RESHAPE, x->dtype, shape, 1, &x}));
 }
 
 kiln_value *kiln_transpose(kiln_value *x, kiln_axes order) {

@@ -46,6 +46,20 @@ MODELS = {
         ),
         np.full((1, 1, 2, 2), 0.5, np.float32),
     ),
+    "a result placed by way of a size that is not yet read": Finding(
+        formula(
+            "float[n,8] x, float[8,64] w, float[2] f, int64[2] s",
+            "p = MatMul(x, w); c = Cast<to=7>(f); r = Reshape(p, c); y = Reshape(r, s)",
+        ),
+        "Reshape",
+    ),
+    "an operand read by way of a size that is not yet read": Finding(
+        formula(
+            "float[1,8] x, float[8,4096] w, float[n] u, float[1] f",
+            """p = MatMul(x, w); c = Cast<to=7>(f); r = Reshape(u, c); q = Reshape(r, [1, 4096]); y = Add(p, q)""",
+        ),
+        "Reshape",
+    ),
     "a view outside a constant, in a body that never runs": Finding(
         parse(17, SCAN_OF_NO_TRIPS, rows=np.zeros((0, 1, 2), np.float32)), f32([1, 1])
     ),
