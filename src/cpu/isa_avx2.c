@@ -33,6 +33,16 @@ INLINE words nearest(floats x) { return (words)_mm256_cvtps_epi32(x); }
 INLINE floats permute(floats x, words lanes) { return _mm256_permutevar8x32_ps(x, (__m256i)lanes); }
 INLINE words load_pairs(const void *from) { return (words)_mm256_cvtepi8_epi16(_mm_loadu_si128(from)); }
 
+/* accumulate_pairs for two vectors. Multiplying both before adding either makes INT8 ResNet-50 6% faster on a Zen 3.
+ * The second product takes the place of `a`, since there is no register to spare. */
+#define ACCUMULATES_TWO_PAIRS
+INLINE void accumulate_two_pairs(floats *sums, floats a, const floats *b) {
+  floats products;
+  __asm__ volatile("vpmaddwd %4, %2, %3; vpmaddwd %5, %2, %2; vpaddd %3, %0, %0; vpaddd %2, %1, %1"
+                   : "+v"(sums[0]), "+v"(sums[1]), "+&v"(a), "=&v"(products)
+                   : "v"(b[0]), "v"(b[1]));
+}
+
 INLINE words widen_bytes(const void *from, bool is_signed) {
   __m128i bytes = _mm_loadl_epi64(from);
   return (words)(is_signed ? _mm256_cvtepi8_epi32(bytes) : _mm256_cvtepu8_epi32(bytes));

@@ -39,6 +39,12 @@ INLINE void multiply_step(step_kind kind, floats sums[][PANEL_VECTORS], const lo
       kind == PAIRS ? (floats)load_pairs(panel) : load(panel);
   UNROLLED for (int r = 0; r < height; r++) {
     floats step = splat_word(rows[r] + k);
+#ifdef ACCUMULATES_TWO_PAIRS
+    if (kind == PAIRS && vectors == 2) {
+      accumulate_two_pairs(sums[r], step, cells);
+      continue;
+    }
+#endif
     UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = accumulate_step(kind, sums[r][v], step, cells[v]);
   }
 }
