@@ -234,7 +234,8 @@ static void emit_ending(trial *t, kiln_expression *e, int value, int columns_axi
   static const double numbers[] = {0.25, 0.5, -1, 3};
   int sum = value;
   bool gated = one_in(t, 3);
-  for (int64_t i = gated ? 0 : 2, end = gated ? PICK(t, 4, 4, 4, 3) : PICK(t, 2, 3, 4); i < end; i++)
+  int64_t end = gated ? PICK(t, 4, 4, 4, 3) : PICK(t, 2, 3, 4);
+  for (int i = gated ? 0 : 2; i < KILN_COUNT(steps) && i < end; i++)
     value = emit_op(t, e, steps[i], KILN_FLOAT32, value, emit_number(t, e, numbers[i]));
   if (gated) value = emit_op(t, e, KILN_OP_MUL, KILN_FLOAT32, sum, value);
   if (one_in(t, 3)) value = emit_op(t, e, KILN_OP_ABS, KILN_FLOAT32, value, 0);
