@@ -34,3 +34,12 @@ def test_an_engine_for_dla_refuses_other_shapes_without_a_profile(kiln, tmp_path
     run = ["run", "model.kiln", "--random"]
     assert "2x3x4x4" in kiln(*run, "--shapes=x:2x3x4x4", cwd=tmp_path).stdout
     assert_refused(kiln, tmp_path, [*run, "--shapes=x:1x3x4x4"], ["'x' is 2x3x4x4, but was given 1x3x4x4"])
+
+
+def test_a_workspace_limit_is_not_checked_at_a_default_shape_that_nothing_could_hold(kiln, tmp_path):
+    onnx.save(formula("float[64,a,b,c,d,e,f,g] x", "s = Softmax(x); y = Add(s, x)"), tmp_path / "model.onnx")
+    twos = np.full((64, *[1] * 7), 2, np.float32)
+    np.savez(tmp_path / "twos.npz", x=twos)
+    flags = ["--target=cpu", "--threads=1", "--inputs", tmp_path / "twos.npz"]
+    assert_close(first_output(kiln, tmp_path, tmp_path / "model.onnx", *flags, "--memPoolSize=workspace:1M"), twos + 1)
+    assert_refused(kiln, tmp_path, ["run", "model.onnx", *flags, "--memPoolSize=workspace:1K"], ["at this shape"])

@@ -113,7 +113,19 @@ static void enter_contest(builder *b, uint64_t key, int shape, const kiln_proble
   KILN_PUSH(b->scratch, ((kiln_contest *)*slot)->kernels, kernel);
 }
 
+/* A tactic may count on its tensors fitting in memory, as a run checks that first. A guessed shape need not. */
+static bool is_bindable(const kiln_group *group, const int64_t *sizes) {
+  KILN_EACH(access, group->accesses) {
+    double count = 1;
+    for (int i = 0; i < access->shape.rank; i++)
+      count *= (double)KILN_MAX(kiln_size_value(access->shape.dims[i], sizes), 1);
+    if (count > 0x1p40) return false;
+  }
+  return true;
+}
+
 static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const int64_t *sizes) {
+  if (!is_bindable(kernel->group, sizes)) return 0;
   kiln_call call = {.kernel = kernel};
   kernel->tactic->bind(b->scratch, b->shop->device, sizes, &call);
   return call.workspace_bytes;
