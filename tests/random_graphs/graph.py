@@ -214,8 +214,8 @@ class Graph(random.Random):
     def transpose(self, x, order):
         return self.view("Transpose", x, shape=[x.shape[axis] for axis in order], perm=order)
 
-    def cast(self, x, dtype):
-        return self.op("Cast", x, dtype=dtype, exact=True, size=x.size, to=element_type(dtype))
+    def cast(self, x, dtype, size=None):
+        return self.op("Cast", x, dtype=dtype, exact=True, size=size or x.size, to=element_type(dtype))
 
     @contextlib.contextmanager
     def hidden(self):

@@ -25,7 +25,8 @@ def from_shape(g):
                 "ConstantOfShape", g.lengths(x.shape), shape=x.shape, dtype=np.float32, exact=True, value=value
             )
         case _:
-            table = g.op("Sqrt", g.cast(g.scalar_length(dim), np.float32), size=max(*dim, 1) ** 0.5)
+            length = g.cast(g.scalar_length(dim), np.float32, size=max(*dim, 1))
+            table = g.op("Sqrt", length, size=length.size**0.5)
     combine(g, tame(g, x), tame(g, table))
 
 
