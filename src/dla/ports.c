@@ -71,7 +71,11 @@ const kiln_model *kiln_dla_wrap(kiln_arena *arena, const kiln_dla_plan *plan, co
   kiln_recipe fixed = {0};
   KILN_EACH(format, plan->recipe->formats) {
     KILN_PUSH(arena, fixed.formats, *format);
-    fixed.formats.at[fixed.formats.count - 1].model = *kiln_draft_port(&plan->draft, format->name);
+    kiln_port_format *own = &fixed.formats.at[fixed.formats.count - 1];
+    own->model = *kiln_draft_port(&plan->draft, format->name);
+    if (own->model.rank != format->model.rank || kiln_format_fault(own))
+      kiln_raise(KILN_INVALID_MODEL, "the IO format of '%s' does not fit the tensor that the model gives; build again",
+                 format->name);
   }
   return kiln_formats_wrap(arena, model, &fixed);
 }
