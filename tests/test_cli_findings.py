@@ -1,7 +1,5 @@
 """The fuzzers' findings. They go through the command, so that a sanitized build sees them too."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import pytest
@@ -45,9 +43,3 @@ def test_a_workspace_limit_is_not_checked_at_a_default_shape_that_nothing_could_
     flags = ["--target=cpu", "--threads=1", "--inputs", tmp_path / "twos.npz"]
     assert_close(first_output(kiln, tmp_path, tmp_path / "model.onnx", *flags, "--memPoolSize=workspace:1M"), twos + 1)
     assert_refused(kiln, tmp_path, ["run", "model.onnx", *flags, "--memPoolSize=workspace:1K"], ["at this shape"])
-
-
-def test_a_stored_format_must_fit_the_model_on_dla(kiln, tmp_path):
-    """The fuzzer made this engine's output a scalar, and left its format at chw16."""
-    engine = Path(__file__).parent / "fuzz" / "forged_port.engine"
-    assert_refused(kiln, tmp_path, ["run", engine, "--random", "--target=cpu"], ["IO format of 'z'"])

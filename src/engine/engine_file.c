@@ -276,7 +276,7 @@ static void read_stable_part(kiln_arena *arena, const kiln_bytes *parts, kiln_en
   read_recipe(arena, kiln_message_of(parts[SECTION_RECIPE]), contents);
   contents->model =
       kiln_onnx_read(arena, parts[SECTION_MODEL], &(kiln_onnx_storage){.embedded = parts[SECTION_WEIGHTS]});
-  kiln_formats_check_stored(contents->model, &contents->recipe);
+  kiln_formats_check_stored(arena, contents->model, &contents->recipe);
   kiln_trap_end(&trap);
 }
 

@@ -70,5 +70,5 @@ const kiln_model *kiln_formats_unwrap(kiln_arena *arena, const kiln_model *model
 
 void kiln_format_encode(kiln_encoder *out, int number, const kiln_port_format *format);
 void kiln_format_decode(kiln_options *options, kiln_message message);
-/* Raises unless each format is that of one of the wrapped model's ports. */
-void kiln_formats_check_stored(const kiln_model *model, const kiln_recipe *recipe);
+/* Raises unless each format is that of one of the wrapped model's ports, and has an inner tensor of its own. */
+void kiln_formats_check_stored(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "formats/format.h"
+#include "model/edit.h"
 
 enum { FORMAT_NAME = 1, FORMAT_INNER, FORMAT_NUMBERS, FORMAT_DIMS, FORMAT_DIM_NAME, FORMAT_FLOATS };
 enum { SIDE, DTYPE, LAYOUT, ROW_BYTES, MODEL_DTYPE, NORMALIZED_AXIS, NUMBER_COUNT };
@@ -79,12 +80,39 @@ void kiln_format_decode(kiln_options *options, kiln_message message) {
   kiln_recipe_add_format(arena, &options->recipe, &format);
 }
 
-void kiln_formats_check_stored(const kiln_model *model, const kiln_recipe *recipe) {
-  KILN_EACH(input, model->graph.inputs) {
-    const kiln_port_format *format = kiln_format_of(recipe, KILN_SIDE_INPUT, input->name);
-    if (!format) continue;
-    kiln_port packed = kiln_packed_port(format, format->model.dims);
-    require(packed.dtype == input->dtype && packed.rank == input->rank &&
-            !memcmp(packed.dims, input->dims, (size_t)packed.rank * sizeof *packed.dims));
+static bool is_packed_as(const kiln_port *port, const kiln_port_format *format) {
+  kiln_port packed = kiln_packed_port(format, format->model.dims);
+  return port->kind == KILN_PORT_TENSOR && port->dtype == packed.dtype && port->rank == packed.rank &&
+         !memcmp(port->dims, packed.dims, (size_t)packed.rank * sizeof *packed.dims);
+}
+
+/* A model may list one output twice. */
+static bool is_at_a_port(const kiln_source_graph *graph, const kiln_port_format *format) {
+  bool found = false, fits = true;
+  KILN_EACH(port, graph->inputs)
+    if (!strcmp(port->name, format->name))
+      found = true, fits &= format->side == KILN_SIDE_INPUT && is_packed_as(port, format);
+  KILN_EACH(port, graph->outputs)
+    if (!strcmp(port->name, format->name))
+      found = true, fits &= format->side == KILN_SIDE_OUTPUT && is_packed_as(port, format);
+  return found && fits;
+}
+
+void kiln_formats_check_stored(kiln_arena *arena, const kiln_model *model, const kiln_recipe *recipe) {
+  if (!recipe->formats.count) return;
+  kiln_arena *scratch = kiln_arena_create(arena);
+  kiln_table computed = {.arena = scratch}, taken = {.arena = scratch};
+  KILN_EACH(node, model->graph.nodes)
+    KILN_EACH(output, node->outputs)
+      if (**output) kiln_names_add(&computed, *output);
+  KILN_EACH(format, recipe->formats) {
+    bool fits = is_at_a_port(&model->graph, format) && !kiln_names_have(&taken, format->name);
+    kiln_names_add(&taken, format->name);
+    if (!fits || !kiln_names_have(&computed, format->inner) || kiln_names_have(&taken, format->inner))
+      kiln_raise(KILN_INVALID_MODEL,
+                 "the engine file is damaged: the IO format of '%s' does not fit its model; build it again",
+                 format->name);
+    kiln_names_add(&taken, format->inner);
   }
+  kiln_arena_destroy(scratch);
 }

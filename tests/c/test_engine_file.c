@@ -3,6 +3,7 @@
 
 #include "engine/engine_file.h"
 #include "engine/sections.h"
+#include "formats/format.h"
 #include "sample_model.h"
 
 static kiln_engine_file sample_contents(kiln_arena *arena) {
@@ -156,7 +157,7 @@ static kiln_status load_from_release(kiln_arena *arena, kiln_bytes file, const c
 }
 
 /* y = OPERATOR(x), with a precision that need not be one of this release's. */
-static kiln_bytes one_node(kiln_arena *arena, const char *op_type, int precision) {
+static kiln_engine_file one_node_contents(kiln_arena *arena, const char *op_type, int precision) {
   kiln_encoder encoder = {.arena = arena}, *out = &encoder;
   kiln_encode_integer(out, MODEL_IR_VERSION, 8);
   encode_opset(out, MODEL_OPSET);
@@ -168,7 +169,56 @@ static kiln_bytes one_node(kiln_arena *arena, const char *op_type, int precision
   kiln_engine_file contents = {kiln_onnx_read(arena, (kiln_bytes){out->data, out->size}, NULL),
                                kiln_options_copy(arena, NULL)->recipe, KILN_TARGET_CPU};
   contents.recipe.precision = precision;
+  return contents;
+}
+
+static kiln_bytes one_node(kiln_arena *arena, const char *op_type, int precision) {
+  kiln_engine_file contents = one_node_contents(arena, op_type, precision);
   return saved(arena, &contents);
+}
+
+TEST(a_stored_format_must_be_that_of_one_port) {
+  kiln_engine_file contents = one_node_contents(arena, "Relu", 0);
+  kiln_port port = contents.model->graph.inputs.at[0];
+  const kiln_port_format right[] = {{KILN_SIDE_INPUT, "x", KILN_FLOAT16, .model = port, .inner = "x_inner"},
+                                    {KILN_SIDE_OUTPUT, "y", KILN_FLOAT16, .model = port, .inner = "y_inner"}};
+  for (int i = 0; i < 2; i++) kiln_recipe_add_format(arena, &contents.recipe, &right[i]);
+  contents.model = kiln_formats_wrap(arena, contents.model, &contents.recipe);
+  assert_ok(try_reading(arena, saved(arena, &contents)));
+
+  for (int i = 0; i < 2; i++) {
+    kiln_port_format wrong[9];
+    for (size_t n = 0; n < KILN_COUNT(wrong); n++) wrong[n] = right[i];
+    wrong[0].name = "";
+    wrong[1].side = right[!i].side;
+    wrong[2].dtype = KILN_BFLOAT16;
+    wrong[3].model.dims[0] = 3;
+    wrong[4].model.rank = 0;
+    wrong[5].inner = "nowhere";
+    wrong[6].inner = right[!i].inner;
+    wrong[7].inner = "y";
+    wrong[8] = right[!i];
+    for (size_t n = 0; n < KILN_COUNT(wrong); n++) {
+      contents.recipe.formats.at[i] = wrong[n];
+      assert_failure(try_reading(arena, saved(arena, &contents)), "does not fit its model");
+    }
+    contents.recipe.formats.at[i] = right[i];
+  }
+}
+
+/* The format and the declared port agree on four axes, but the node gives two. */
+TEST(a_stored_format_must_fit_the_computed_tensor_on_dla) {
+  kiln_engine_file contents = one_node_contents(arena, "Relu", KILN_PRECISION_FP16);
+  contents.model->graph.inputs.at[0].dims[0] = 1;
+  contents.recipe.dla = KILN_DLA_ORIN;
+  contents.recipe.gpu_fallback = true;
+  kiln_port port = {"y", KILN_PORT_TENSOR, KILN_FLOAT32, 4, .dims = {1, 2, 3, 4}, .dim_names = {"", "", "", ""}};
+  kiln_port_format format = {KILN_SIDE_OUTPUT, "y", KILN_FLOAT16, KILN_IO_CHW16, .model = port, .inner = "y_inner"};
+  kiln_recipe_add_format(arena, &contents.recipe, &format);
+  contents.model = kiln_formats_wrap(arena, contents.model, &contents.recipe);
+  kiln_bytes file = saved(arena, &contents);
+  kiln_engine *engine;
+  assert_failure(kiln_engine_load_from_memory(file.data, file.size, NULL, &engine), "does not fit the tensor");
 }
 
 TEST(a_file_from_a_later_release_loads_or_names_the_release_that_it_needs) {
@@ -211,6 +261,8 @@ int main(void) {
       cmocka_unit_test(every_truncation_and_changed_byte_is_refused),
       cmocka_unit_test(an_unknown_section_is_skipped_unless_required),
       cmocka_unit_test(a_rule_with_two_faults_is_refused),
+      cmocka_unit_test(a_stored_format_must_be_that_of_one_port),
+      cmocka_unit_test(a_stored_format_must_fit_the_computed_tensor_on_dla),
       cmocka_unit_test(a_file_from_a_later_release_loads_or_names_the_release_that_it_needs),
       cmocka_unit_test(checksums_never_change),
       cmocka_unit_test(an_abandoned_file_leaves_the_old_one),
