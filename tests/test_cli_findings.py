@@ -43,3 +43,31 @@ def test_a_workspace_limit_is_not_checked_at_a_default_shape_that_nothing_could_
     flags = ["--target=cpu", "--threads=1", "--inputs", tmp_path / "twos.npz"]
     assert_close(first_output(kiln, tmp_path, tmp_path / "model.onnx", *flags, "--memPoolSize=workspace:1M"), twos + 1)
     assert_refused(kiln, tmp_path, ["run", "model.onnx", *flags, "--memPoolSize=workspace:1K"], ["at this shape"])
+
+
+HUGE_DEFAULTS = {
+    "norm": (f"float[{2**40 - 1},c,h,h] x, float[c] s", "y = GroupNormalization<num_groups=2>(x, s, s)"),
+    "map": ("float[a,b,c,d,e,f,g,h,i,j,k,l] x", "y = Relu(x)"),
+    "rows": ("float[a,b,c,d,e,f,g,h,i,j,k,l] x", "y = Softmax<axis=3>(x)"),
+    "product": (f"float[{2**40 - 1},c,h,w,64] x, float[64,64] k", "y = MatMul(x, k)"),
+    "pool": (f"float[{2**50},16,h,w] x", "y = MaxPool<kernel_shape=[3,3]>(x)"),
+}
+
+
+@pytest.mark.parametrize("flag", ["--target=cpu", "--gpuArch=90"])
+@pytest.mark.parametrize("name", HUGE_DEFAULTS)
+def test_a_default_shape_of_more_elements_than_64_bits_count_is_built(name, flag, kiln, tmp_path):
+    onnx.save(formula(*HUGE_DEFAULTS[name]), tmp_path / "model.onnx")
+    done = kiln("build", "model.onnx", "-o", "model.kiln", flag, cwd=tmp_path, status=None)
+    if "which compiles the GPU's kernels, was not found" in done.stderr:
+        pytest.skip("needs NVRTC")
+    assert done.returncode == 0, done.stderr
+
+
+def test_such_a_model_runs_at_a_real_shape(target, kiln, tmp_path):
+    onnx.save(formula(*HUGE_DEFAULTS["rows"]), tmp_path / "model.onnx")
+    kiln("build", "model.onnx", "-o", "model.kiln", f"--target={target}", cwd=tmp_path)
+    x = np.random.default_rng(0).standard_normal((2, 1, 3, 5, 1, 1, 2, 1, 1, 1, 1, 3), np.float32)
+    np.savez(tmp_path / "x.npz", x=x)
+    got = first_output(kiln, tmp_path, tmp_path / "model.kiln", f"--target={target}", "--inputs", tmp_path / "x.npz")
+    assert_close(got, np.exp(x) / np.exp(x).sum(3, keepdims=True))

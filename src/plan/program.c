@@ -23,6 +23,8 @@ typedef struct {
   kiln_table chosen, contest_of; /* by problem */
   kiln_contests contests;
   uint64_t *shape_keys; /* a hash of all the problems at each shape */
+  int64_t *halved;      /* the first shape's symbols, halved as often as any group has needed */
+  const int64_t *halved_sizes;
 } builder;
 
 int kiln_program_find_shape(const kiln_program *program, const int64_t *symbols) {
@@ -124,8 +126,23 @@ static bool is_bindable(const kiln_group *group, const int64_t *sizes) {
   return true;
 }
 
+/* The sizes that a kernel for every shape should be fastest at. Those of a huge guess would overflow in a tactic. */
+static const int64_t *likely_sizes(builder *b, const kiln_group *group) {
+  if (is_bindable(group, b->sizes[0])) return b->sizes[0];
+  const kiln_size_pool *pool = b->program->graph->sizes;
+  for (bool changed = true; changed && !is_bindable(group, b->halved_sizes);) {
+    changed = false;
+    for (int n = 0; n < kiln_symbol_count(pool); n++)
+      if (b->halved[n] > 1) b->halved[n] /= 2, changed = true;
+    if (changed) b->halved_sizes = kiln_evaluate_sizes(b->scratch, pool, b->halved);
+  }
+  return b->halved_sizes;
+}
+
+/* 0 at a shape that will never run. */
 static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const int64_t *sizes) {
-  if (!is_bindable(kernel->group, sizes)) return 0;
+  bool is_halved = sizes == b->halved_sizes && sizes != b->sizes[0];
+  if (is_halved || !is_bindable(kernel->group, sizes)) return 0;
   kiln_call call = {.kernel = kernel};
   kernel->tactic->bind(b->scratch, b->shop->device, sizes, &call);
   return call.workspace_bytes;
@@ -187,14 +204,19 @@ static void choose_kernels(void *user, kiln_schedule *schedule, kiln_step *step)
   bool predictable = request->specialise && !late && step->group->tier == KILN_PER_RUN && !schedule->graph->parent;
   bool specialises = predictable && symbolic && request->device->backend->specialises;
   if (specialises) step->specialised = KILN_NEW(arena, kiln_kernel *, request->shapes.count);
+  bool needs_generic = !specialises || !request->only_these;
   for (int i = 0; specialises && i < request->shapes.count; i++) {
+    if (!is_bindable(step->group, b->sizes[i])) {
+      needs_generic = true;
+      continue;
+    }
     const kiln_group *group = kiln_group_specialise(arena, step->group, b->sizes[i]);
     if (kiln_shape_count(kiln_group_domain(group)).constant > 0)
       step->specialised[i] = choose_kernel(b, step, &(kiln_problem){group, b->sizes[i]}, i);
   }
-  if (!specialises || !request->only_these)
-    step->generic =
-        choose_kernel(b, step, &(kiln_problem){step->group, b->sizes[0]}, predictable && !symbolic ? 0 : -1);
+  if (!needs_generic) return;
+  kiln_problem problem = {step->group, likely_sizes(b, step->group)};
+  step->generic = choose_kernel(b, step, &problem, predictable && !symbolic ? 0 : -1);
 }
 
 /* ---- Phases */
@@ -208,6 +230,9 @@ static void make_kernels(builder *b, const kiln_code_cache *known) {
   b->contests = (kiln_contests){0};
   b->chosen = b->contest_of = (kiln_table){.arena = b->scratch};
   b->shape_keys = KILN_NEW(b->scratch, uint64_t, shape_count);
+  b->halved = kiln_duplicate(b->scratch, program->request.shapes.at[0],
+                             (size_t)kiln_symbol_count(program->graph->sizes) * sizeof *b->halved);
+  b->halved_sizes = b->sizes[0];
   kiln_schedule_visit(program->schedule, choose_kernels, b);
   for (int shape = 0; backend->tunes && shape < shape_count; shape++) {
     const kiln_choice *choice = earlier_choice(b, b->shape_keys[shape]);
