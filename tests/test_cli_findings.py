@@ -64,10 +64,31 @@ def test_a_default_shape_of_more_elements_than_64_bits_count_is_built(name, flag
     assert done.returncode == 0, done.stderr
 
 
-def test_such_a_model_runs_at_a_real_shape(target, kiln, tmp_path):
+@pytest.mark.parametrize("flag", ["--target=cpu", "--gpuArch=90"])
+def test_a_tensor_that_is_too_large_at_every_shape_is_refused(flag, kiln, tmp_path):
+    model = formula("float[1024,1] x, float[n] z", f"p = Pad(z, [0, {2**50}]); s = Add(x, p); y = Softmax(s)")
+    onnx.save(model, tmp_path / "model.onnx")
+    assert_refused(kiln, tmp_path, ["build", "model.onnx", "-o", "model.kiln", flag], ["every dynamic axis at 1"])
+
+
+def test_a_model_with_a_huge_default_shape_runs_at_a_real_one(target, kiln, tmp_path):
     onnx.save(formula(*HUGE_DEFAULTS["rows"]), tmp_path / "model.onnx")
     kiln("build", "model.onnx", "-o", "model.kiln", f"--target={target}", cwd=tmp_path)
     x = np.random.default_rng(0).standard_normal((2, 1, 3, 5, 1, 1, 2, 1, 1, 1, 1, 3), np.float32)
     np.savez(tmp_path / "x.npz", x=x)
     got = first_output(kiln, tmp_path, tmp_path / "model.kiln", f"--target={target}", "--inputs", tmp_path / "x.npz")
     assert_close(got, np.exp(x) / np.exp(x).sum(3, keepdims=True))
+
+
+@pytest.mark.parametrize("flags", [["--fp16"], ["--int8"], ["--fp8"], ["--fp16", "--useDLACore=0"]], ids=" ".join)
+def test_a_node_that_lists_no_outputs_changes_nothing(flags, kiln, tmp_path):
+    model, results = formula("float[1,16,4,4] x", "y = Conv(x, w)"), []
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((16, 16, 1, 1), np.float32), "w"))
+    np.savez(tmp_path / "x.npz", x=np.full((1, 16, 4, 4), 0.05, np.float32))
+    for _ in range(2):
+        onnx.save(model, tmp_path / "model.onnx")
+        kiln("trtexec", "--onnx=model.onnx", "--saveEngine=e", "--skipInference", "--target=cpu", *flags, cwd=tmp_path)
+        results.append(first_output(kiln, tmp_path, tmp_path / "e", "--target=cpu", "--inputs", tmp_path / "x.npz"))
+        model.graph.node.insert(0, onnx.helper.make_node("Conv", ["x", "w"], []))
+    assert results[0].all()
+    np.testing.assert_array_equal(*results)

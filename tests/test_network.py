@@ -46,6 +46,16 @@ def test_a_network_equals_its_file(target, tmp_path):
     assert_close(engine.refit({"w": 2 * W}).run({"x": X})["y"], 2 * WANT)
 
 
+def test_a_node_that_lists_no_outputs_changes_nothing():
+    network, results = Network.read(MODEL), []
+    calibration = tensorkiln.calibrate(MODEL, [{"x": X}], quantize="int8")
+    for _ in range(2):
+        engine = tensorkiln.build(network, target="cpu", quantize="int8", calibration=calibration)
+        results.append(engine.run({"x": X})["y"])
+        network.append(Node("Conv", ["x", "w"], []))
+    np.testing.assert_array_equal(*results)
+
+
 def test_a_file_can_be_walked(tmp_path):
     onnx.save(
         onnx.ModelProto.FromString(MODEL.SerializeToString()),

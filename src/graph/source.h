@@ -68,6 +68,11 @@ typedef struct {
   KILN_LIST(kiln_attribute) attributes;
 } kiln_node;
 
+/* Listing no outputs is the same as omitting the first, and a build counts on one being listed. */
+static inline void kiln_list_first_output(kiln_arena *arena, kiln_node *node) {
+  if (!node->outputs.count) KILN_PUSH(arena, node->outputs, "");
+}
+
 /* Every name that is read is defined exactly once, here or in an enclosing graph. */
 struct kiln_source_graph {
   const char *name;

@@ -200,6 +200,7 @@ static void drop_unread_weights(kiln_arena *scratch, kiln_source_graph *graph) {
 static const kiln_model *finished_model(kiln_arena *arena, const void *network) {
   kiln_model *model = kiln_network_snapshot(arena, network);
   if (!model->graph.outputs.count) kiln_raise(KILN_INVALID_MODEL, "the network has no outputs; mark at least one");
+  KILN_EACH(node, model->graph.nodes) kiln_list_first_output(arena, node);
   kiln_arena *scratch = kiln_arena_create(arena);
   kiln_sort_graph(scratch, &model->graph);
   drop_unread_weights(scratch, &model->graph);

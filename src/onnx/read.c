@@ -167,6 +167,7 @@ static kiln_node read_node(kiln_reader *reader, kiln_message message) {
     if (field.number == NODE_INPUT) KILN_PUSH(arena, node.inputs, kiln_field_string(arena, &field));
     if (field.number == NODE_OUTPUT) KILN_PUSH(arena, node.outputs, kiln_field_string(arena, &field));
   }
+  kiln_list_first_output(arena, &node);
   node.label = node.name;
   for (int i = 0; i < node.outputs.count && !node.label[0]; i++) node.label = node.outputs.at[i];
   if (!node.op_type[0])

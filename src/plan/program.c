@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/limits.h"
 #include "plan/memory.h"
 #include "plan/tuner.h"
 
@@ -115,34 +116,47 @@ static void enter_contest(builder *b, uint64_t key, int shape, const kiln_proble
   KILN_PUSH(b->scratch, ((kiln_contest *)*slot)->kernels, kernel);
 }
 
+/* An empty axis counts as 1, since a tactic multiplies the others. */
+static bool has_at_most(const kiln_shape *shape, const int64_t *sizes, int64_t most_elements) {
+  double count = 1;
+  for (int i = 0; i < shape->rank; i++) count *= (double)KILN_MAX(kiln_size_value(shape->dims[i], sizes), 1);
+  return count <= (double)most_elements;
+}
+
+/* The domains may be larger than any access, when a broadcast is fused in. */
+static bool is_within(const kiln_group *group, const int64_t *sizes, int64_t most_stored) {
+  KILN_EACH(access, group->accesses)
+    if (!has_at_most(&access->shape, sizes, most_stored)) return false;
+  return has_at_most(&group->prologue.domain, sizes, KILN_MOST_ELEMENTS) &&
+         has_at_most(&group->epilogue.domain, sizes, KILN_MOST_ELEMENTS);
+}
+
 /* A tactic may count on its tensors fitting in memory, as a run checks that first. A guessed shape need not. */
 static bool is_bindable(const kiln_group *group, const int64_t *sizes) {
-  KILN_EACH(access, group->accesses) {
-    double count = 1;
-    for (int i = 0; i < access->shape.rank; i++)
-      count *= (double)KILN_MAX(kiln_size_value(access->shape.dims[i], sizes), 1);
-    if (count > 0x1p40) return false;
-  }
-  return true;
+  return is_within(group, sizes, INT64_C(1) << 40);
 }
 
 /* The sizes that a kernel for every shape should be fastest at. Those of a huge guess would overflow in a tactic. */
-static const int64_t *likely_sizes(builder *b, const kiln_group *group) {
-  if (is_bindable(group, b->sizes[0])) return b->sizes[0];
+static const int64_t *likely_sizes(builder *b, const kiln_step *step) {
+  if (is_bindable(step->group, b->sizes[0])) return b->sizes[0];
   const kiln_size_pool *pool = b->program->graph->sizes;
-  for (bool changed = true; changed && !is_bindable(group, b->halved_sizes);) {
+  for (bool changed = true; changed && !is_bindable(step->group, b->halved_sizes);) {
     changed = false;
     for (int n = 0; n < kiln_symbol_count(pool); n++)
       if (b->halved[n] > 1) b->halved[n] /= 2, changed = true;
     if (changed) b->halved_sizes = kiln_evaluate_sizes(b->scratch, pool, b->halved);
   }
+  if (!is_within(step->group, b->halved_sizes, KILN_MOST_ELEMENTS))
+    kiln_raise(KILN_UNSUPPORTED,
+               "%s has a tensor that is too large even with every dynamic axis at 1: the limit is 2^56 elements; "
+               "use smaller shapes",
+               kiln_step_label(b->scratch, step));
   return b->halved_sizes;
 }
 
 /* 0 at a shape that will never run. */
 static size_t workspace_of(const builder *b, const kiln_kernel *kernel, const int64_t *sizes) {
-  bool is_halved = sizes == b->halved_sizes && sizes != b->sizes[0];
-  if (is_halved || !is_bindable(kernel->group, sizes)) return 0;
+  if (!is_bindable(kernel->group, sizes)) return 0;
   kiln_call call = {.kernel = kernel};
   kernel->tactic->bind(b->scratch, b->shop->device, sizes, &call);
   return call.workspace_bytes;
@@ -163,7 +177,7 @@ static kiln_kernel *choose_kernel(builder *b, const kiln_step *step, const kiln_
     bool open = backend->tunes && candidates.count > 1, settled = open && recall(b, key, &candidates);
     KILN_EACH(candidate, candidates) {
       kiln_kernel *kernel = kiln_prepare_candidate(b->shop, problem, candidate);
-      size_t workspace = limit < 0 ? 0 : workspace_of(b, kernel, problem->likely);
+      size_t workspace = limit < 0 ? 0 : workspace_of(b, kernel, b->sizes[KILN_MAX(shape, 0)]);
       least_workspace = KILN_MIN(least_workspace, workspace);
       if (limit >= 0 && workspace > (size_t)limit) continue;
       KILN_PUSH(b->scratch, b->kernels, kernel);
@@ -215,7 +229,7 @@ static void choose_kernels(void *user, kiln_schedule *schedule, kiln_step *step)
       step->specialised[i] = choose_kernel(b, step, &(kiln_problem){group, b->sizes[i]}, i);
   }
   if (!needs_generic) return;
-  kiln_problem problem = {step->group, likely_sizes(b, step->group)};
+  kiln_problem problem = {step->group, likely_sizes(b, step)};
   step->generic = choose_kernel(b, step, &problem, predictable && !symbolic ? 0 : -1);
 }
 
