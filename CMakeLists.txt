@@ -73,6 +73,7 @@ endif()
 add_subdirectory(hosts/onnxruntime)
 
 if(KILN_BUILD_FUZZERS OR KILN_BUILD_TESTS)
+  add_subdirectory(tests/c/mock)
   add_subdirectory(tests/fuzz)
 endif()
 

@@ -24,20 +24,6 @@ foreach(function open write fsync linkat rename)
 endforeach()
 target_link_options(test_driver PRIVATE LINKER:--wrap=dlopen LINKER:--wrap=dlsym)
 
-# A driver and two versions of NVRTC that need no GPU, under the names of the real ones.
-set(mock_folder ${CMAKE_CURRENT_BINARY_DIR}/mock)
-function(add_mock name source output version)
-  add_library(${name} SHARED mock/${source})
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
-  target_compile_definitions(${name} PRIVATE MAJOR=${version})
-  target_compile_options(${name} PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
-  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${output} SUFFIX .so.${version} C_VISIBILITY_PRESET default
-                                           LIBRARY_OUTPUT_DIRECTORY ${mock_folder})
-endfunction()
-add_mock(mock_driver driver.c cuda 1)
-add_mock(mock_nvrtc_12 nvrtc.c nvrtc 12)
-add_mock(mock_nvrtc_13 nvrtc.c nvrtc 13)
-
 add_executable(concurrent_contexts concurrent_contexts.c)
 target_link_libraries(concurrent_contexts PRIVATE kiln_static)
 foreach(target cpu mock)
@@ -45,8 +31,7 @@ foreach(target cpu mock)
 endforeach()
 
 foreach(name concurrent_contexts test_driver test_faults test_saves)
-  target_compile_definitions(${name} PRIVATE MOCK_FOLDER="${mock_folder}")
-  add_dependencies(${name} mock_driver mock_nvrtc_12 mock_nvrtc_13)
+  use_mocks(${name})
 endforeach()
 
 # The tests of the command load it.

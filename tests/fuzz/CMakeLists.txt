@@ -5,6 +5,7 @@ if(NOT KILN_BUILD_FUZZERS)
   add_library(fuzz_sources OBJECT ${sources})
   target_include_directories(fuzz_sources PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                                                   ${PROJECT_SOURCE_DIR}/cli)
+  use_mocks(fuzz_sources)
   return()
 endif()
 
@@ -16,7 +17,7 @@ endif()
 set(coverage -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth)
 target_compile_options(kiln_objects PRIVATE ${coverage})
 # What is the same for every input, or only copies and computes elements, would cost time and guide nothing.
-file(GLOB unguided ${PROJECT_SOURCE_DIR}/src/cpu/isa_*.c ${PROJECT_SOURCE_DIR}/src/cuda/*.c)
+file(GLOB unguided ${PROJECT_SOURCE_DIR}/src/cpu/isa_*.c ${PROJECT_SOURCE_DIR}/src/cuda/compiler.c)
 set_property(SOURCE ${unguided} DIRECTORY ${PROJECT_SOURCE_DIR}
              APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize=fuzzer-no-link)
 # Tracing comparisons finds the words and numbers that a parser looks for. In arithmetic it only takes half of the time.
@@ -25,7 +26,7 @@ file(GLOB arithmetic ${PROJECT_SOURCE_DIR}/src/graph/size*.c ${PROJECT_SOURCE_DI
 set_property(SOURCE ${arithmetic} DIRECTORY ${PROJECT_SOURCE_DIR}
              APPEND PROPERTY COMPILE_OPTIONS -fno-sanitize-coverage=trace-cmp)
 
-add_library(fuzz_support STATIC fuzz.c exercise.c mutate.c)
+add_library(fuzz_support STATIC fuzz.c exercise.c model.c mutate.c)
 target_include_directories(fuzz_support PUBLIC ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz_support PUBLIC kiln_static)
 
@@ -46,6 +47,8 @@ target_link_libraries(fuzz_command PUBLIC fuzz_support ${JPEG_LIBRARY} ${PNG_LIB
 
 set(meter -Wl,--wrap=kiln_binding_create,--wrap=kiln_frame_run,--wrap=kiln_reference_run)
 add_fuzzer(onnx ${meter})
+add_fuzzer(gpu ${meter})
+use_mocks(fuzz_gpu)
 add_fuzzer(engine ${meter})
 add_fuzzer(tensors fuzz_command)
 add_fuzzer(caches)

@@ -30,6 +30,11 @@ kiln_options *frugal_options(void);
 /* Describes the engine, and runs it for as long as that is little work. */
 void exercise(const kiln_engine *engine);
 
+/* ---- model.c */
+
+/* Adds the options that the model stands for. */
+void build_and_exercise(kiln_bytes model, kiln_options *options);
+
 /* ---- command.c */
 
 /* Runs code of the command in a scope, and drops all that it prints. */

@@ -1,8 +1,10 @@
-/* The files that hold tensors: .npy, .npz and ONNX's TensorProto. As in the command, the contents tell which. */
+/* The files that hold tensors: .npy, .npz and ONNX's TensorProto. As in the command, the contents tell which. Of an
+ * image file we parse only the EXIF block, so that is an input too. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "fuzz.h"
+#include "image.h"
 #include "npy.h"
 #include "tensor.h"
 
@@ -32,6 +34,17 @@ static void read_member(void *argument) {
   check_tensor(&tensor);
 }
 
+/* However the picture is turned, each pixel must be there once. */
+static void read_exif(blob contents) {
+  enum { WIDTH = 3, HEIGHT = 2 };
+  image picture = new_image(WIDTH, HEIGHT, "the picture");
+  for (int i = 0; i < WIDTH * HEIGHT; i++) *image_pixel(picture, i % WIDTH, i / WIDTH) = (uint8_t)(1 << i);
+  picture = turn_upright(picture, contents);
+  int seen = 0;
+  for (int i = 0; i < WIDTH * HEIGHT; i++) seen |= *image_pixel(picture, i % picture.width, i / picture.width);
+  if (seen != (1 << WIDTH * HEIGHT) - 1) found("turning the picture lost a pixel");
+}
+
 static void read_tensors(void *argument) {
   blob contents = *(const blob *)argument;
   if (is_npz(contents)) {
@@ -40,6 +53,8 @@ static void read_tensors(void *argument) {
   } else if (is_npy(contents)) {
     kiln_tensor tensor = parse_npy(contents);
     check_tensor(&tensor);
+  } else if (blob_starts_with(contents, "II") || blob_starts_with(contents, "MM")) {
+    read_exif(contents);
   } else {
     kiln_tensor *tensor;
     if (!succeeded(

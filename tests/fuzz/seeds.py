@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import re
+import struct
 import subprocess
 import sys
 import tempfile
@@ -26,7 +27,7 @@ from random_graphs import generate
 from support import parse_unnamed
 
 MOST_BYTES = 6000
-VARIANTS = 8  # of options, in fuzz_onnx.c
+VARIANTS = 8  # of options, in model.c
 # The one in fuzz_flags.c.
 SMALL_NETWORK = parse_unnamed(
     17,
@@ -146,6 +147,8 @@ def tensors() -> Iterator[bytes]:
         values = np.array([[1, 2, 1]]).astype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
         yield onnx.numpy_helper.from_array(values, "x").SerializeToString()
         yield onnx.helper.make_tensor("x", dtype, values.shape, values).SerializeToString()
+    for mark, order in ((b"II", "<"), (b"MM", ">")):  # an EXIF block whose one entry is the orientation
+        yield mark + struct.pack(f"{order}HIHHHIHHI", 42, 8, 1, 0x0112, 3, 1, 6, 0, 0)
 
 
 def caches() -> Iterator[bytes]:
@@ -181,7 +184,9 @@ def write(folder: Path, seeds: Iterable[bytes]) -> None:
 def main() -> None:
     logging.disable(logging.WARNING)  # ONNX Runtime's quantizer, which makes some of the cases, gives advice.
     kiln, folder = (Path(argument).resolve() for argument in sys.argv[1:])
-    write(folder / "onnx", models())
+    graphs = list(models())
+    write(folder / "onnx", graphs)
+    write(folder / "gpu", graphs)
     write(folder / "engine", engines(kiln))
     write(folder / "tensors", tensors())
     write(folder / "caches", caches())

@@ -1,0 +1,16 @@
+# A driver and two versions of NVRTC that need no GPU, under the names of the real ones.
+function(add_mock name source output version)
+  add_library(${name} SHARED ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${name} PRIVATE MAJOR=${version})
+  target_compile_options(${name} PRIVATE -Wno-missing-prototypes -Wno-unused-parameter)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ${output} SUFFIX .so.${version} C_VISIBILITY_PRESET default)
+endfunction()
+add_mock(mock_driver driver.c cuda 1)
+add_mock(mock_nvrtc_12 nvrtc.c nvrtc 12)
+add_mock(mock_nvrtc_13 nvrtc.c nvrtc 13)
+
+function(use_mocks target)
+  target_compile_definitions(${target} PRIVATE MOCK_FOLDER="$<TARGET_FILE_DIR:mock_driver>")
+  add_dependencies(${target} mock_driver mock_nvrtc_12 mock_nvrtc_13)
+endfunction()
