@@ -2,7 +2,8 @@
 """Measure how CPU time and peak memory grow with the number of nodes, for graphs of several forms.
 
 Each model is built and saved. Then its engine is loaded and run once, or for a GPU, described. Tensors are tiny, so
-that only the graph's size counts. The exit status is 1 if anything grows at more than twice the rate of the graph.
+that only the graph's size counts. Each figure is the least of three runs, as a busy machine only adds to it. The exit
+status is 1 if anything grows at more than twice the rate of the graph.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, helper, numpy_helper
 
 MOST_EXCESS = 2
+RUNS = 3
 
 
 class Graph:
@@ -177,7 +179,7 @@ LINEAR += [outputs, inputs, functions, branches, joins]
 FORMS: dict[str, Callable[[int], ModelProto]] = {form.__name__: form for form in (*LINEAR, counts)}
 
 
-def measure(*command: str | Path) -> tuple[float, float]:
+def measure_once(*command: str | Path) -> tuple[float, float]:
     """CPU seconds and peak MiB. GNU time forks the command, which would otherwise inherit this process's peak."""
     with tempfile.NamedTemporaryFile("r") as report:
         timed = ["/usr/bin/time", "-o", report.name, "-f", "%U %S %M", *command]
@@ -186,6 +188,11 @@ def measure(*command: str | Path) -> tuple[float, float]:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr}")
         user, system, kibibytes = map(float, report.read().split())
     return user + system, kibibytes / 1024
+
+
+def measure(*command: str | Path) -> tuple[float, float]:
+    seconds, mebibytes = zip(*(measure_once(*command) for _ in range(RUNS)), strict=True)
+    return min(seconds), min(mebibytes)
 
 
 def main() -> int:
